@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: gates test lint wheel-check
+.PHONY: gates test lint wheel-check goldens-aarch64 goldens-python
 
 # Make reports any failure as status 2. Call $(BIN)/samebits for the command's own status.
 gates: $(VENV)/.installed
@@ -18,6 +18,13 @@ lint: $(VENV)/.installed-extras
 
 wheel-check:
 	PYTHON=$(PYTHON) tools/check_install.sh wheel
+
+# Opt-in. Each installs the checkout with no extras in a temporary folder. See docs/portability.md.
+goldens-aarch64:
+	PYTHON=$(PYTHON) tools/check_platform.sh aarch64 $(PINS)
+
+goldens-python:
+	tools/check_platform.sh python $(PYTHON) $(PINS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.reference.dtypes import FLOAT32, FLOAT64, INT64, DType, scalar
+from samebits.reference.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, scalar
 from samebits.reference.f32.convert import from_python
 from samebits.reference.native.memory import Array
 
@@ -16,7 +16,8 @@ def as_array(value: Any, dtypes: tuple[DType, ...]) -> Array:
     if type(value) in (int, float) and dtypes[0] == FLOAT32:
         return scalar(value)
     if isinstance(value, int | float | list | tuple):
-        return _from_python(value, dtypes[0])
+        is_truth = BOOL in dtypes and isinstance(_first_leaf(value), bool | np.bool_)
+        return _from_python(value, BOOL if is_truth else dtypes[0])
     kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
     raise TypeError(f"must be a NumPy array, a samebits Tensor or Python numbers, got {kind}")
 
@@ -38,6 +39,10 @@ def _from_numpy(value: Any, dtypes: tuple[DType, ...]) -> Array:
 def _from_python(value: Any, dtype: DType) -> Array:
     leaves: list[Any] = []
     shape = _flatten(value, leaves)
+    if dtype == BOOL:
+        if wrong := [leaf for leaf in leaves if not isinstance(leaf, bool | np.bool_)]:
+            raise TypeError(f"may hold only True and False, got {type(wrong[0]).__name__}")
+        return np.array(leaves, BOOL).reshape(shape)
     numbers = (int,) if dtype == INT64 else (int, float)
     if dtype == INT64:
         leaves = [int(leaf) if isinstance(leaf, np.integer) else leaf for leaf in leaves]
@@ -56,6 +61,10 @@ def _from_python(value: Any, dtype: DType) -> Array:
         return np.array(leaves, dtype).reshape(shape)
     except OverflowError:
         raise ValueError(f"holds an integer that does not fit {dtype}") from None
+
+
+def _first_leaf(value: Any) -> Any:
+    return _first_leaf(value[0]) if isinstance(value, list | tuple) and value else value
 
 
 def _flatten(value: Any, leaves: list[Any]) -> tuple[int, ...]:

@@ -1,11 +1,12 @@
 """Random numbers from Philox4x32-10.
 
 There is no hidden state. Element i of a draw, in row-major order, depends on `seed`, `stream` and
-`start + i` alone, so a large draw can be made in pieces. Give each draw a stream of its own.
+`start + i` alone, so a large draw can be made in pieces. Give each draw a stream of its own,
+by hand or from a `Generator`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -19,13 +20,14 @@ from samebits.reference.native.kernel import Kernel
 from samebits.reference.native.memory import Array, Words
 from samebits.reference.ops import rules
 
-__all__ = ["bits", "integers", "normal", "permutation", "uniform"]
+__all__ = ["Generator", "bits", "integers", "normal", "permutation", "uniform"]
 
 ShapeLike: TypeAlias = int | Sequence[int]
 
 _WORD = 0xFFFF_FFFF
 _MULTIPLIERS = 0xD251_1F53, 0xCD9E_8D57
 _KEY_STEPS = 0x9E37_79B9, 0xBB67_AE85
+_FIRST_GENERATED_STREAM = 1 << 63  # Clear of the streams that people number by hand.
 _TWO_PI = recipe_constant("two_pi")
 _TWO_TO_MINUS_24, _TWO_TO_MINUS_32 = float.fromhex("0x1p-24"), float.fromhex("0x1p-32")
 
@@ -35,8 +37,9 @@ def _halves(value: int) -> tuple[int, int]:
     return value & _WORD, (value >> 32) & _WORD
 
 
-@Kernel
-def philox(start: int, stop: int, seed: int, stream: int, first: int, words: Words) -> None:
+@inline
+def fill_blocks(start: int, stop: int, seed: int, stream: int, first: int, words: Words) -> None:
+    """Block i of `words`, four words long, becomes block `first + i` of the stream."""
     for block in range(start, stop):
         (a, b), (c, d) = _halves(first + block), _halves(stream)
         key_low, key_high = _halves(seed)
@@ -52,6 +55,18 @@ def philox(start: int, stop: int, seed: int, stream: int, first: int, words: Wor
         out[0], out[1], out[2], out[3] = a, b, c, d
 
 
+@Kernel
+def philox(start: int, stop: int, seed: int, stream: int, first: int, words: Words) -> None:
+    fill_blocks(start, stop, seed, stream, first, words)
+
+
+def unsigned(name: str, value: int, width: int) -> int:
+    number = rules.integer(name, value)
+    if not 0 <= number < 1 << width:
+        raise ValueError(f"{name} must be from 0 to 2**{width} - 1, got {value}")
+    return number
+
+
 class _Draw:
     """The checked arguments of one draw."""
 
@@ -61,15 +76,9 @@ class _Draw:
         if min(self.shape, default=0) < 0:
             raise ValueError(f"{self._name}: shape must not be negative, got {shape}")
         self.count = math.prod(self.shape)
-        self._seed = self._below("seed", seed, 64)
-        self._stream = self._below("stream", stream, 64)
-        self.start = self._below("start", start, 66)
-
-    def _below(self, name: str, value: int, width: int) -> int:
-        number = rules.integer(f"{self._name}: {name}", value)
-        if not 0 <= number < 1 << width:
-            raise ValueError(f"{self._name}: {name} must be from 0 to 2**{width} - 1, got {value}")
-        return number
+        self._seed = unsigned(f"{self._name}: seed", seed, 64)
+        self._stream = unsigned(f"{self._name}: stream", stream, 64)
+        self.start = unsigned(f"{self._name}: start", start, 66)
 
     def words(self, first: int, count: int) -> Array:
         if first + count > 1 << 66:
@@ -132,3 +141,30 @@ def permutation(n: int, *, seed: int, stream: int = 0) -> Array:
     draw = _Draw("permutation", rules.integer("random.permutation: n", n), seed, stream, 0)
     pairs = draw.pairs(0, draw.count).astype(np.uint64)
     return np.argsort(pairs[:, 1] << 32 | pairs[:, 0], kind="stable").astype(np.int64)
+
+
+class Generator:
+    """Hands out one seed's streams in turn, as in `random.normal(shape, **generator.key())`."""
+
+    def __init__(self, seed: int) -> None:
+        self.load_state_dict({"seed": seed, "draws": 0})
+
+    def __repr__(self) -> str:
+        return f"<Generator of seed {self._seed}, after {self._draws} draws>"
+
+    def key(self) -> dict[str, int]:
+        """The `seed` and `stream` for one draw, of any size. Each call gives a new stream."""
+        self._draws += 1
+        return {"seed": self._seed, "stream": _FIRST_GENERATED_STREAM + self._draws - 1}
+
+    def state_dict(self) -> dict[str, int]:
+        return {"seed": self._seed, "draws": self._draws}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """Go on from `state`, its seed included. After an error, nothing has changed."""
+        if not isinstance(state, Mapping) or state.keys() != {"seed", "draws"}:
+            raise ValueError(f"random.Generator: the state must hold seed and draws, got {state!r}")
+        self._seed, self._draws = (
+            unsigned("random.Generator: seed", state["seed"], 64),
+            unsigned("random.Generator: draws", state["draws"], 63),
+        )

@@ -2,17 +2,22 @@
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from samebits.reference import hooks
 from samebits.reference.engines.base import Engine
 from samebits.reference.native.memory import Array
 
 # From the gradient of an op's result to its share of one operand's gradient, before any
 # broadcasting is undone.
-Rule = Callable[[Engine, Array], Array]
+Rule = Callable[[Engine, Any], Array]
+# The same for every operand at once.
+JointRule = Callable[[Engine, Any], Sequence[Array | None]]
+# Where a value came from: a Node and the number of its result, or a leaf and 0.
+Source = tuple[Any, int]
 
 _recording: ContextVar[bool] = ContextVar("samebits.recording", default=True)
 is_recording = _recording.get
@@ -38,19 +43,29 @@ class Version:
         self.count = 0
 
 
-class Node:
-    """One recorded op. An edge is (source, rule, operand's shape); a source is a Node or a leaf."""
+def picking(place: int) -> Rule:
+    """One operand's rule, on a node whose joint rule has already run."""
+    return lambda e, shares: shares[place]
 
-    __slots__ = ("edges", "op", "stamps", "time")
+
+class Node:
+    """One recorded op. An edge is (source, rule, operand's shape).
+
+    `results` counts them if the op returns a tuple, and is otherwise None.
+    """
+
+    __slots__ = ("edges", "joint", "op", "results", "stamps", "time")
 
     def __init__(
         self,
         op: str,
-        edges: list[tuple[Any, Rule, tuple[int, ...]]],
+        edges: list[tuple[Source, Rule, tuple[int, ...]]],
         stamps: list[tuple[Version, int]],
+        joint: JointRule | None,
+        results: int | None,
     ) -> None:
         self.op, self.edges, self.stamps = op, tuple(edges), tuple(stamps)
-        self.time = next(_clock)
+        self.joint, self.results, self.time = joint, results, next(_clock)
 
     def require_intact(self) -> None:
         if not self.edges:
@@ -66,28 +81,46 @@ class Node:
                 )
 
 
-def backward(e: Engine, root: Any, gradient: Array, retain: bool) -> dict[Any, Array]:
+def backward(e: Engine, root: Source, gradient: Array, retain: bool) -> dict[Any, Array]:
     """The gradient of each leaf under `root`.
 
     Nodes are visited latest first and their edges from left to right, and shares are added in
     that order: it is part of the numerics contract.
     """
-    totals = {root: gradient}
-    waiting = [(-root.time, root)] if isinstance(root, Node) else []
+    totals: dict[Any, dict[int, Array]] = {root[0]: {root[1]: gradient}}
+    waiting = [(-root[0].time, root[0])] if isinstance(root[0], Node) else []
     while waiting:
         _, node = heapq.heappop(waiting)
         node.require_intact()
-        gradient = totals.pop(node)
-        for source, rule, shape in node.edges:
-            share = _unbroadcast(e, rule(e, gradient), shape)
-            if source in totals:
-                share = e.add(totals[source], share)
-            elif isinstance(source, Node):
+        for (source, port), share in _shares(e, node, totals.pop(node)):
+            if source not in totals and isinstance(source, Node):
                 heapq.heappush(waiting, (-source.time, source))
-            totals[source] = share
+            ports = totals.setdefault(source, {})
+            ports[port] = accumulate(e, ports[port], share) if port in ports else share
         if not retain:
-            node.edges = ()
-    return totals
+            node.edges, node.joint = (), None
+    return {leaf: ports[0] for leaf, ports in totals.items()}
+
+
+def accumulate(e: Engine, total: Array, share: Array) -> Array:
+    """Add one more share to a gradient."""
+    result = e.add(total, share)
+    if listen := hooks.listener():
+        listen(hooks.Span("backward", "accumulate", "", (total, share), (result,)))
+    return result
+
+
+def _shares(e: Engine, node: Node, ports: dict[int, Array]) -> list[tuple[Source, Array]]:
+    """What the node passes along each edge, from the gradients of its results."""
+    g = ports[0] if node.results is None else [ports.get(port) for port in range(node.results)]
+    given = g if node.joint is None else node.joint(e, g)
+    shares = [
+        (source, _unbroadcast(e, rule(e, given), shape)) for source, rule, shape in node.edges
+    ]
+    if listen := hooks.listener():
+        inputs = [ports[port] for port in sorted(ports)]
+        listen(hooks.Span("backward", node.op, "", inputs, [share for _, share in shares]))
+    return shares
 
 
 def _unbroadcast(e: Engine, share: Array, shape: tuple[int, ...]) -> Array:

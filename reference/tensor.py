@@ -23,6 +23,18 @@ def _method(name: str, *, reflected: bool = False) -> Callable[..., "Tensor"]:
     return method
 
 
+def _augmented(name: str) -> Callable[["Tensor", Any], "Tensor"]:
+    def method(self: "Tensor", other: Any) -> "Tensor":
+        """Under `no_grad`, assigns to a leaf that requires a gradient. Else a new tensor."""
+        result: Tensor = OPS[name](self, other)
+        if self._requires_grad and self._node is None and not tape.is_recording():
+            self.data = result
+            return self
+        return result
+
+    return method
+
+
 class Tensor:
     """A copy of an array, or of Python numbers rounded once to float32.
 
@@ -31,24 +43,28 @@ class Tensor:
     a NumPy array, in `grad`.
     """
 
-    __slots__ = ("_array", "_node", "_requires_grad", "_version", "grad")
+    __slots__ = ("_array", "_node", "_port", "_requires_grad", "_version", "grad")
     __array_ufunc__ = None  # So that `array * tensor` comes to us.
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
         self._array = _own_copy(data, (FLOAT32,) if requires_grad else STORED)
         self._node: tape.Node | None = None
+        self._port = 0
         self._requires_grad = bool(requires_grad)
         self._version: tape.Version | None = tape.Version()
         self.grad: Array | None = None
 
     @classmethod
     def _result(
-        cls, array: Array, node: tape.Node | None, version: tape.Version | None
+        cls, array: Array, node: tape.Node | None, version: tape.Version | None, port: int = 0
     ) -> "Tensor":
         tensor = object.__new__(cls)
         tensor._array, tensor._node, tensor._version = array, node, version
-        tensor._requires_grad, tensor.grad = node is not None, None
+        tensor._port, tensor._requires_grad, tensor.grad = port, node is not None, None
         return tensor
+
+    def _source(self) -> tape.Source:
+        return self._node or self, self._port
 
     @property
     def data(self) -> Array:
@@ -105,11 +121,11 @@ class Tensor:
                 "backward: this tensor was computed under no_grad, or from none with requires_grad"
             )
         e = engines.current()
-        totals = tape.backward(e, self._node or self, self._seed(gradient), retain_graph)
+        totals = tape.backward(e, self._source(), self._seed(gradient), retain_graph)
         # All are checked before any is changed.
         earlier = [checked_grad("backward", leaf) for leaf in totals]
         for (leaf, total), grad in zip(totals.items(), earlier, strict=True):
-            leaf.grad = total.copy() if grad is None else e.add(grad, total)
+            leaf.grad = total.copy() if grad is None else tape.accumulate(e, grad, total)
 
     def _seed(self, gradient: Any) -> Array:
         if gradient is None:
@@ -127,7 +143,7 @@ class Tensor:
         return np.array(self.data, dtype, copy=copy)
 
     def __eq__(self, other: object) -> bool:
-        raise TypeError("Tensor: == would not compare values; compare .data, or use `is`")
+        raise TypeError("Tensor: == would not compare values; use ops.equal, or `is`")
 
     __hash__ = object.__hash__
 
@@ -135,6 +151,19 @@ class Tensor:
         if self._node is not None:
             raise TypeError("Tensor: the tape cannot be copied or pickled; detach() first")
         return Tensor, (self._array, self._requires_grad), (None, {"grad": self.grad})
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        """`ops.embedding` for an array or list of rows, and otherwise `ops.slice`."""
+        picks_rows = isinstance(index, list | np.ndarray | Tensor)
+        result: Tensor = OPS["embedding" if picks_rows else "slice"](self, index)
+        return result
+
+    __iter__ = None  # Python would otherwise index until an IndexError.
+
+    def reshape(self, *shape: Any) -> "Tensor":
+        """See `ops.reshape`. The lengths may be given one by one."""
+        result: Tensor = OPS["reshape"](self, shape[0] if len(shape) == 1 else shape)
+        return result
 
     def __float__(self) -> float:
         return float(self.item())
@@ -152,8 +181,13 @@ class Tensor:
     __truediv__, __rtruediv__ = _method("div"), _method("div", reflected=True)
     __pow__, __rpow__ = _method("pow"), _method("pow", reflected=True)
     __matmul__, __rmatmul__ = _method("matmul"), _method("matmul", reflected=True)
+    __iadd__, __isub__ = _augmented("add"), _augmented("sub")
+    __imul__, __itruediv__ = _augmented("mul"), _augmented("div")
     __neg__ = _method("neg")
-    sum, mean, max = _method("sum"), _method("mean"), _method("max")
+    __abs__ = _method("abs")
+    __lt__, __le__ = _method("less"), _method("less_equal")
+    __gt__, __ge__ = _method("greater"), _method("greater_equal")
+    sum, mean, max, min = _method("sum"), _method("mean"), _method("max"), _method("min")
     T = property(_method("transpose"))
 
 

@@ -13,6 +13,12 @@ def pytest_addoption(parser):
     parser.addoption("--sweep-engine", choices=["fast", "soft", "both"], default="fast")
 
 
+@pytest.fixture(autouse=True)
+def _no_ci_summary(monkeypatch):
+    """Reports of planted faults must not reach the real run's summary."""
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+
+
 @pytest.fixture
 def tree(tmp_path):
     """A copy of the source and the goldens, to plant faults in."""

@@ -4,11 +4,13 @@ import fnmatch
 
 import numpy as np
 import pytest
+from faults import after, flipped, graphs, kernels, llama, traces, training
 
-from samebits.reference import f32, optim, random, tape
+from samebits.reference import f32, random
 from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.engines.soft import SoftEngine
 from samebits.reference.f32 import text
+from samebits.reference.ops import masking, wrapping
 from samebits.reference.ops import op as op_module
 from samebits.reference.registry import OPS
 from samebits.verify.gates import GATES
@@ -17,25 +19,20 @@ from samebits.verify.result import Verdict
 from samebits.verify.specs import SPECS
 
 # These need other processes or other machine code, so test_planted_faults.py alters the source.
-IN_SOURCE = {"training.digits", "engines.fast_without_libm"}
-
-
-def flipped(array, bit=0):
-    array = np.asarray(array)
-    return np.asarray(array.view(f"u{array.itemsize}") ^ (1 << bit)).view(array.dtype)
-
-
-def after(patch, owner, name, change):
-    """Pass what `owner.name` returns, and its arguments, through `change`."""
-    original = getattr(owner, name)
-    patch.setattr(owner, name, lambda *a, **k: change(original(*a, **k), *a))
+# test_first_divergence.py does so for the CNN and the transformer.
+IN_SOURCE = {"training.digits", "training.cnn", "training.transformer", "engines.fast_without_libm"}
 
 
 def value_fault(condition=lambda e, x: True, coarse=False):
+    def spoiled(y):
+        return flipped(y, 4 * y.itemsize * coarse * (y.dtype.kind not in "bi"))
+
     def plant(patch, name):
         def change(traced, e, x, *_):
             y, rules = traced
-            return flipped(y, 4 * y.itemsize * coarse) if condition(e, x) else y, rules
+            if not condition(e, x[0] if isinstance(x, list) else x):
+                return traced
+            return tuple(map(spoiled, y)) if isinstance(y, tuple) else spoiled(y), rules
 
         after(patch, OPS[name], "recipe", change)
 
@@ -46,7 +43,28 @@ def scaled_gradient(patch, name, factor=1.001):
     def scaled(rule):
         return rule and (lambda e, g: e.mul(rule(e, g), e.constant(factor)))
 
-    after(patch, OPS[name], "recipe", lambda traced, *_: (traced[0], [*map(scaled, traced[1])]))
+    def change(traced, *_):
+        y, rules = traced
+        if callable(rules):
+            return y, lambda e, g: [e.mul(share, e.constant(factor)) for share in rules(e, g)]
+        return y, [*map(scaled, rules)]
+
+    after(patch, OPS[name], "recipe", change)
+
+
+def twin_fault(patch, name):
+    (scaled_gradient if SPECS[name].gradient else value_fault(coarse=True))(patch, name)
+
+
+def through_binary64(patch, name):
+    patch.setattr(wrapping, "add", lambda a, b: np.asarray(a + 0.0 + b).astype(np.int64))
+
+
+def scatter_backwards(patch, name):
+    def scatter(self, target, rows, source, forwards=FastEngine.scatter_add):
+        forwards(self, target, rows.ravel()[::-1].copy(), source[::-1].copy())
+
+    patch.setattr(FastEngine, "scatter_add", scatter)
 
 
 def silent_conversion(patch, name):
@@ -73,30 +91,6 @@ def fast_fault(*methods):
             after(patch, FastEngine, method, lambda result, *_: flipped(result))
 
     return plant
-
-
-def wrong_rate(patch, name):
-    patch.setattr(optim._Optimizer, "lr", property(lambda self: 0.011, lambda self, _: None))
-
-
-def fast_update_drifts(patch, name):
-    def drift(_, engine, formula, p, *rest):
-        p[...] = flipped(p)
-
-    after(patch, FastEngine, "update", drift)
-
-
-def reversed_fan_in(patch, name):
-    after(
-        patch,
-        tape.Node,
-        "__init__",
-        lambda _, node, *rest: setattr(node, "edges", node.edges[::-1]),
-    )
-
-
-def short_gradient(patch, name):
-    after(patch, tape, "backward", lambda totals, *_: {k: v / 2 for k, v in totals.items()})
 
 
 def numpy_in_the_soft_engine(patch, name):
@@ -133,18 +127,22 @@ FAULTS = {
     "engines.matmul": fast_fault("fma_chain"),
     "engines.soft_is_integer": numpy_in_the_soft_engine,
     "op.specs": lambda patch, _: patch.delitem(SPECS, "relu"),
+    "op.int64": through_binary64,
+    "op.scatters": scatter_backwards,
+    "op.attention.masks": lambda patch, _: patch.setattr(masking, "_is_prefix", lambda _: True),
     "op.*.accuracy": value_fault(coarse=True),
     "op.*.gradient": scaled_gradient,
-    "op.*.twin": scaled_gradient,
+    "op.*.twin": twin_fault,
     "op.*.engines": value_fault(lambda e, x: e.threads > 1),
     "op.*.invariance": value_fault(lambda e, x: not x.flags.c_contiguous),
     "op.*.errors": silent_conversion,
     "op.*.golden": value_fault(),
     "op.*.properties": value_fault(coarse=True),
-    "autograd.order": reversed_fan_in,
-    "autograd.depth": short_gradient,
-    "optim.*.engines": fast_update_drifts,
-    "optim.*": wrong_rate,
+    **training.FAULTS,
+    **graphs.FAULTS,
+    **kernels.FAULTS,
+    **llama.FAULTS,
+    **traces.FAULTS,
     "random.pieces": words_fault(lambda words, draw, first, count: words ^ np.uint32(count << 20)),
     "random.*": words_fault(lambda words, *_: words & np.uint32(0xF7FF_FFFF)),
 }

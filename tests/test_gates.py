@@ -2,7 +2,10 @@ import pytest
 
 from samebits.verify.gates import GATES
 
+MARKED = [pytest.param(name, marks=pytest.mark.samebits_gate(name)) for name in GATES]
 
-@pytest.mark.parametrize("name", GATES)
+
+@pytest.mark.parametrize("name", MARKED)
 def test_gate(name, _samebits_run_gate):
-    assert _samebits_run_gate(name).passed
+    result = _samebits_run_gate()
+    assert (result.name, result.passed) == (name, True)

@@ -14,6 +14,8 @@ COMPOSITE_ULPS = 8
 
 # Sums whose terms cancel or absorb are held to the documented bound: roundings * sum(|terms|).
 ROUNDINGS = {"sum_absorb": 10, "sum_threads": 17, "dot_batch": 300, "sum_order": 2}
+ROUNDINGS["conv_batch"] = 144
+COMPOSITE = ("softmax", "log_softmax", "layer_norm", "rms_norm", "var")
 
 
 def lcg(count, state):
@@ -71,8 +73,23 @@ def adamw(p, grads, beta1, beta2, outputs, **settings):
 
 
 def linear_row(x, w, batches, out_features):
-    weights = np.tile(w[:, None], out_features)
-    return {"y": np.concatenate([ops.matmul(np.tile(x, (n, 1)), weights) for n in batches])}
+    weights, inputs = np.tile(w, (out_features, 1)), [np.tile(x, (n, 1)) for n in batches]
+    products = [ops.matmul(rows, weights.T.copy()) for rows in inputs]
+    return {"y": np.concatenate(products + [ops.linear(rows, weights) for rows in inputs])}
+
+
+def conv2d_window(x, w, window_chw, batches, out_channels):
+    def copies(values, count):
+        return np.tile(values.reshape(window_chw), (count, 1, 1, 1))
+
+    filters = copies(w, out_channels)
+    return {"y": np.concatenate([ops.conv2d(copies(x, n), filters) for n in batches])}
+
+
+def normalised(norm):
+    return lambda x, eps, upstream=None: with_gradient(
+        lambda x: norm(x, eps=float(eps)), x, upstream
+    )
 
 
 def summed(x, threads=(1,)):
@@ -86,15 +103,21 @@ def summed(x, threads=(1,)):
 RUNNERS = {
     "adamw": adamw,
     "cast": lambda x, output_dtype: {"y": ops.cast(ops.cast(x, output_dtype), "float32")},
+    "conv2d_window": conv2d_window,
     "cross_entropy": cross_entropy,
     "gelu": lambda x, lengths=(1,): {
         "y": np.concatenate([ops.gelu(np.tile(x, n)) for n in lengths])
     },
+    "layer_norm": normalised(ops.layer_norm),
     "linear_row": linear_row,
+    "maximum": lambda x, w: {"y": np.concatenate([ops.maximum(x, w), ops.maximum(w, x)])},
     "mul": lambda x, w: {"y": ops.mul(x, w)},
     "pow": lambda x, exponent: with_gradient(lambda x: x ** float(exponent), x),
     "sgd": lambda p, grads, **s: optimize(optim.SGD, p, grads, **{k: float(s[k]) for k in s}),
+    "rms_norm": normalised(ops.rms_norm),
+    "sqrt_sum_squares": lambda x: with_gradient(ops.norm, x),
     "sum": summed,
+    "var": lambda x, correction: {"y": ops.var(x, correction=correction)},
 }
 
 
@@ -121,7 +144,7 @@ def test_hard_case(case, engine_name):
         if case["id"] in ROUNDINGS:
             terms = np.abs(inputs["x"].astype(np.float64) * inputs.get("w", 1)).sum()
             assert abs(float(got[0]) - float(wanted[0])) <= ROUNDINGS[case["id"]] * 2**-24 * terms
-        elif np.isnan(wanted).any() or (name == "y" and case["op"] != "softmax"):
+        elif np.isnan(wanted).any() or (name == "y" and case["op"] not in COMPOSITE):
             assert got.view(np.uint32).tolist() == wanted.view(np.uint32).tolist()
         else:
             distance = f32.ulp_distance(got.view(np.uint32), wanted.view(np.uint32))

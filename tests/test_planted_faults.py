@@ -52,8 +52,8 @@ FAULTS = {
     ),
     "a dropped fan-in term": (
         "reference/tape.py",
-        "share = e.add(totals[source], share)",
-        "share = totals[source]",
+        "accumulate(e, ports[port], share) if port in ports",
+        "ports[port] if port in ports",
         ["A.gradcheck", "autograd.order"],
         "op.mul.gradient",
     ),

@@ -41,13 +41,18 @@ def test_the_command_line_and_the_plugin_start_light(tmp_path):
     assert python(script, tmp_path) == "[]\n"
 
 
+def test_importing_the_reference_compiles_nothing(tmp_path):
+    python("import samebits.reference", tmp_path, SAMEBITS_CACHE_DIR=str(tmp_path / "cache"))
+    assert not list(tmp_path.iterdir())
+
+
 def test_the_tables_are_what_the_script_derives():
     script = runpy.run_path(str(ROOT / "tools" / "derive_tables.py"))
     assert script["derive"]() == json.loads(script["TABLES"].read_text())
 
 
 def test_every_op_has_a_recipe_in_the_docs():
-    recipes = (ROOT / "docs" / "recipes.md").read_text()
+    recipes = "".join((ROOT / "docs" / page).read_text() for page in ("recipes.md", "layers.md"))
     assert not [name for name in OPS if f"`{name}`" not in recipes]
 
 

@@ -1,17 +1,29 @@
 """Gates that hold the reference, and other people's code, to the numerics contract."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from samebits.verify.digests import digest
+    from samebits.verify.gradients import gradcheck
+    from samebits.verify.kernels.checker import check_kernel
+    from samebits.verify.kernels.definitions import Definition
+    from samebits.verify.traces.tracing import trace
 
-__all__ = ["digest"]
+__all__ = ["Definition", "check_kernel", "digest", "gradcheck", "trace"]
+
+# No module may have the name of a function: importing it would put it in the function's place.
+_MODULES = {
+    "Definition": "kernels.definitions",
+    "check_kernel": "kernels.checker",
+    "digest": "digests",
+    "gradcheck": "gradients",
+    "trace": "traces.tracing",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that the command line and the pytest plugin start without NumPy.
-    if name == "digest":
-        from samebits.verify.digests import digest
-
-        return digest
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

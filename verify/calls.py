@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.reference import Tensor
-from samebits.reference.dtypes import FORMATS
+from samebits.reference import Tensor, ops
 from samebits.reference.native import fpmode, host, pool
 from samebits.reference.native.memory import Array
 from samebits.reference.registry import OPS
@@ -42,9 +41,15 @@ class Outcome:
         return {"value": self.value, **gradients}
 
 
-def forward(name: str, case: Case) -> Array:
-    result: Array = OPS[name](*case.operands, **case.options)
-    return result
+def arguments(name: str, case: Case) -> tuple[Any, ...]:
+    operands = [list(case.operands)] if OPS[name].takes_list else case.operands
+    return OPS[name].bind(*operands, **case.options)
+
+
+def forward(name: str, case: Case) -> Any:
+    """Several results come flattened, and end to end."""
+    result = OPS[name](*arguments(name, case))
+    return ops.concat([ops.reshape(y, -1) for y in result]) if type(result) is tuple else result
 
 
 def forward_and_backward(name: str, case: Case, cotangent: Callable[[Any], Array]) -> Outcome:
@@ -53,16 +58,20 @@ def forward_and_backward(name: str, case: Case, cotangent: Callable[[Any], Array
     leaves = {
         place: Tensor(operand, requires_grad=True)
         for place, operand in enumerate(case.operands)
-        if operand.dtype.name == "float32"
+        if operand is not None and operand.dtype.name == "float32"
     }
-    if not leaves or value.dtype not in FORMATS:
+    if not leaves:
         return Outcome(value, {}, None)
     operands = [leaves.get(place, operand) for place, operand in enumerate(case.operands)]
-    recorded = OPS[name](*operands, **case.options)
+    recorded = forward(name, case.with_operands(operands))
     if difference := first_difference(recorded.data, value):
         raise CheckFailed(f"{name}{case} gives Tensors other bits than arrays: {difference}")
+    if not recorded.requires_grad:
+        return Outcome(value, {}, None)
     g = cotangent(value.shape)
     recorded.backward(g)
+    if missing := [place for place, leaf in leaves.items() if leaf.grad is None]:
+        raise CheckFailed(f"{name}{case} gives operand {missing[0]} no gradient")
     return Outcome(value, {place: np.asarray(leaf.grad) for place, leaf in leaves.items()}, g)
 
 

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 _SCHEME = b"samebits.digest.1\0"
@@ -14,13 +13,13 @@ _CHUNK = 1 << 18  # Elements copied at a time.
 _MAX_DEPTH = 100
 
 # The patterns of infinity and of the canonical NaN, for each float dtype.
-_FLOATS = {
+FLOATS = {
     "float16": (0x7C00, 0x7E00),
     "bfloat16": (0x7F80, 0x7FC0),
     "float32": (0x7F80_0000, 0x7FC0_0000),
     "float64": (0x7FF << 52, 0x7FF8 << 48),
 }
-_COMPLEX = {"complex64": "float32", "complex128": "float64"}
+COMPLEX = {"complex64": "float32", "complex128": "float64"}
 _INTEGERS = {"bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))}
 
 Write = Callable[[Any], Any]
@@ -109,6 +108,8 @@ def _from_torch(torch: Any, tensor: Any, path: tuple[Any, ...]) -> np.ndarray:
     try:
         plain = tensor.detach().cpu().resolve_conj().resolve_neg()
         if plain.dtype == torch.bfloat16:
+            import ml_dtypes  # Here, since it takes longer to load than NumPy does.
+
             return np.asarray(plain.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
         return np.asarray(plain.numpy())
     except (TypeError, RuntimeError) as error:
@@ -117,11 +118,17 @@ def _from_torch(torch: Any, tensor: Any, path: tuple[Any, ...]) -> np.ndarray:
 
 def _encode_array(array: np.ndarray, write: Write, path: tuple[Any, ...]) -> None:
     name = array.dtype.name
-    if name not in _INTEGERS and name not in _FLOATS and name not in _COMPLEX:
+    if name not in _INTEGERS and name not in FLOATS and name not in COMPLEX:
         raise _refuse(f"an array of dtype {array.dtype}", path)
     write(b"A" + _text(name) + b"".join(map(_number, (array.ndim, *array.shape))))
+    for bits in patterns(array):
+        write(bits.data)
+
+
+def patterns(array: np.ndarray) -> Iterator[np.ndarray]:
+    """What a digest covers, in flat pieces: little-endian bit patterns, with canonical NaNs."""
     for chunk in _chunks(array):
-        write(_canonical_bytes(np.ascontiguousarray(chunk).reshape(-1)))
+        yield _canonical(np.ascontiguousarray(chunk).reshape(-1))
 
 
 def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
@@ -135,16 +142,16 @@ def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
             yield from _chunks(row)
 
 
-def _canonical_bytes(flat: np.ndarray) -> memoryview:
-    name = _COMPLEX.get(flat.dtype.name, flat.dtype.name)
-    width = flat.itemsize // (2 if flat.dtype.name in _COMPLEX else 1)
+def _canonical(flat: np.ndarray) -> np.ndarray:
+    name = COMPLEX.get(flat.dtype.name, flat.dtype.name)
+    width = flat.itemsize // (2 if flat.dtype.name in COMPLEX else 1)
     order = flat.dtype.byteorder.replace("|", "=")
     bits = flat.view(f"{order}u{width}")
     if name == "bool":
         bits = np.minimum(bits, 1)
-    elif name in _FLOATS:
-        infinity, nan = _FLOATS[name]
+    elif name in FLOATS:
+        infinity, nan = FLOATS[name]
         is_nan = bits & ((1 << (8 * width - 1)) - 1) > infinity
         if is_nan.any():
             bits = np.where(is_nan, bits.dtype.type(nan), bits)
-    return bits.astype(f"<u{width}", copy=False).data
+    return bits.astype(f"<u{width}", copy=False)

@@ -1,4 +1,7 @@
-"""Writing files so that a reader, or a crash, never sees half of one."""
+"""Writing text so that a reader, or a crash, never sees half of it.
+
+The reference has the like for its own files. Users' tests must not load Numba to reach it.
+"""
 
 import os
 import uuid
@@ -7,12 +10,12 @@ from pathlib import Path
 
 def write_atomically(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-            file.write(text)
+        with draft.open("wb") as file:
+            file.write(text.encode(errors="backslashreplace"))
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
+        draft.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)

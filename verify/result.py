@@ -4,12 +4,13 @@ import enum
 import math
 import operator
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 _RELATIONS = {"<": operator.lt, "<=": operator.le, "==": operator.eq, ">=": operator.ge}
 _PROBLEMS_KEPT = 10
+ULP_BINS = (0, 1, 2, 4, 16)  # The largest error in each, and a last bin has the rest.
 
 
 class CheckFailed(Exception):
@@ -54,6 +55,9 @@ class Result:
     problems: Sequence[str] = ()
     facts: dict[str, str] = field(default_factory=dict)  # Digests and the like, for the report.
     curves: dict[str, list[float]] = field(default_factory=dict)  # Loss by step.
+    ulps: dict[str, list[int]] = field(default_factory=dict)  # Counts by ULP_BINS.
+    samples: dict[str, list[float]] = field(default_factory=dict)  # Times, in microseconds.
+    grid: dict[str, dict[str, str]] = field(default_factory=dict)  # Digests by row and column.
     name: str = ""
     proves: str = ""
     command: str = ""
@@ -62,6 +66,10 @@ class Result:
     @property
     def passed(self) -> bool:
         return self.verdict is Verdict.PASS
+
+    def __bool__(self) -> bool:
+        """So that `assert result` cannot pass by accident."""
+        return self.passed
 
     def line(self, kind: str = "GATE") -> str:
         return f"{kind} {self.name}: {self.verdict} ({' '.join(self.summary.split())})"
@@ -79,12 +87,9 @@ class Result:
             Measure(m["label"], _number(m["value"]), m["relation"], _number(m["bound"]))
             for m in data["measures"]
         ]
-        curves = {name: [_number(y) for y in curve] for name, curve in data["curves"].items()}
-        restored: dict[str, Any] = {
-            "verdict": Verdict(data["verdict"]),
-            "measures": measures,
-            "curves": curves,
-        }
+        restored: dict[str, Any] = {"verdict": Verdict(data["verdict"]), "measures": measures}
+        for key in data.keys() & {"curves", "samples"}:
+            restored[key] = {label: [*map(_number, ys)] for label, ys in data[key].items()}
         return cls(**data | restored)
 
 
@@ -125,6 +130,16 @@ def judged(
         kept.append(f"and {len(problems) - len(kept):,} more")
     verdict = Verdict.PASS if sound else Verdict.FAIL
     return Result(verdict, "; ".join(parts), int(cases), list(measures), kept, **extras)
+
+
+# Each is told of every verdict on users' code. The pytest plugin listens, to show it on failure.
+WATCHERS: list[Callable[[Result], None]] = []
+
+
+def announce(result: Result) -> Result:
+    for watch in WATCHERS:
+        watch(result)
+    return result
 
 
 def failed(cause: str, *details: str) -> Result:

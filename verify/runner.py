@@ -1,19 +1,16 @@
 """Selects gates and runs them in worker processes, for the command line and for pytest alike."""
 
 import fnmatch
-import importlib.util
+import importlib
 import shlex
 import time
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from samebits.verify import workers
+from samebits.verify import extras, workers
 from samebits.verify.gates import GATES
 from samebits.verify.result import Result, failed, not_run
-
-# The extra that brings each oracle.
-_EXTRAS = {"torch": "torch", "hypothesis": "test", "softfloatpy": "test"}
 
 
 def select(pattern: str | None) -> list[str]:
@@ -38,9 +35,7 @@ def _matches(name: str, term: str) -> bool:
 
 def in_worker(name: str, full: bool) -> dict[str, Any]:
     gate = GATES[name]
-    if missing := [module for module in gate.needs if not importlib.util.find_spec(module)]:
-        extra = "test" if "test" in map(_EXTRAS.get, missing) else "torch"
-        why = f"needs {' and '.join(missing)}: install the extra samebits[{extra}]"
+    if why := extras.missing(gate.needs):
         return not_run(why).to_json()
     if "torch" in gate.needs:
         importlib.import_module("torch").set_num_threads(1)  # The other workers have the cores.

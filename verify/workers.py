@@ -12,9 +12,9 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -99,6 +99,21 @@ class Worker:
             self._release(process)
 
 
+@contextmanager
+def calling_threads(workers: Sequence[Worker], count: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads from which to call `workers`. However the block ends, both are gone after it."""
+    threads = ThreadPoolExecutor(count)
+    try:
+        yield threads
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for worker in workers:
+            worker.kill()
+        threads.shutdown()  # A worker's pipes are closed only once no thread reads them.
+        for worker in workers:
+            worker.close()
+
+
 def spread(task: Callable[[Worker, T], R], items: Sequence[T], processes: int) -> Generator[R]:
     """Run `task(worker, item)` for all items, and yield the values as they come."""
     workers = [Worker() for _ in range(processes)]
@@ -113,17 +128,9 @@ def spread(task: Callable[[Worker, T], R], items: Sequence[T], processes: int) -
         finally:
             idle.put(worker)
 
-    threads = ThreadPoolExecutor(processes)
-    try:
+    with calling_threads(workers, processes) as threads:
         for future in as_completed([threads.submit(run, item) for item in items]):
             yield future.result()
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
-        for worker in workers:
-            worker.kill()
-        threads.shutdown()
-        for worker in workers:
-            worker.close()
 
 
 def _reply(request: str) -> str:

@@ -1,9 +1,11 @@
 """The primitives that every recipe is written in, and that each engine supplies."""
 
 import math
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -49,13 +51,24 @@ def formula(*, constants: int = 0, results: int = 1) -> Callable[[Callable[..., 
     return lambda function: Formula(inline(function), constants, results)
 
 
+@lru_cache(maxsize=1024)
+def _constant(key: int | bytes) -> Array:
+    """A float comes as its bytes, which tell -0 from +0."""
+    array = scalar(key if isinstance(key, int) else struct.unpack("d", key)[0])
+    array.flags.writeable = False
+    return array
+
+
 class Engine(ABC):
     """Primitives take aligned arrays of any strides, broadcast them, and return new arrays."""
 
     name: str
     threads: int = 1
 
-    constant = staticmethod(scalar)
+    @staticmethod
+    def constant(number: float) -> Array:
+        """A Python number, rounded once, as a read-only 0-d array."""
+        return _constant(number if isinstance(number, int) else struct.pack("d", number))
 
     add = _elementwise("add", FLOAT32, FLOAT32)
     sub = _elementwise("sub", FLOAT32, FLOAT32)
@@ -121,6 +134,10 @@ class Engine(ABC):
     def fma_chain(self, a: Array, b: Array) -> Array:
         """One block of a non-empty [..., m, k] by [..., k, n] product, with equal batch shapes."""
 
+    @abstractmethod
+    def scatter_add(self, target: Array, rows: Array, source: Array) -> None:
+        """`target[rows[i]] += source[i]` for ascending i. All are contiguous, and rows in range."""
+
     def sum(self, x: Array, axes: Axes) -> Array:
         """The pairwise sum over sorted axes, which stay in the shape with length 1."""
         if x.size == 0:
@@ -133,6 +150,10 @@ class Engine(ABC):
             return np.zeros(kept_shape(x.shape, axes), FLOAT32)
         return self.max_middle(_gathered(x, axes)).reshape(kept_shape(x.shape, axes))
 
+    def min(self, x: Array, axes: Axes) -> Array:
+        """The same for the minimum. Subtracting from -0 negates, and keeps NaN canonical."""
+        return self.sub(NEGATIVE_ZERO, self.max(self.neg(x), axes))
+
     def matmul(self, a: Array, b: Array) -> Array:
         """[..., m, k] by [..., k, n], in the contract's order."""
         if a.shape[:-2] != b.shape[:-2]:
@@ -140,6 +161,8 @@ class Engine(ABC):
             a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
         if a.size == 0 or b.size == 0:
             return np.zeros(a.shape[:-1] + b.shape[-1:], FLOAT32)
+        if a.shape[-1] <= MATMUL_BLOCK:
+            return self.fma_chain(a, b)
         blocks = (slice(k, k + MATMUL_BLOCK) for k in range(0, a.shape[-1], MATMUL_BLOCK))
         return self._sum_stream(self.fma_chain(a[..., k], b[..., k, :]) for k in blocks)
 

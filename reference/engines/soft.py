@@ -15,7 +15,7 @@ from samebits.reference.native.compiler import inline
 from samebits.reference.native.elementwise import Loop
 from samebits.reference.native.instructions import widened
 from samebits.reference.native.kernel import Kernel
-from samebits.reference.native.memory import Array, Words
+from samebits.reference.native.memory import Array, Longs, Words
 
 _UPDATE_CHUNK = 1 << 14
 _QUIET = False
@@ -96,6 +96,14 @@ def chain_kernel(rows: int, depth: int, columns: int, a: Words, b: Words, c: Wor
                 totals[j], _ = arithmetic.fma(factor, widened(row[j]), total, NEAREST_EVEN)
 
 
+@Kernel
+def scatter_kernel(count: int, width: int, target: Words, rows: Longs, source: Words) -> None:
+    for i in range(count):
+        totals, terms = target + rows[i] * width, source + i * width
+        for j in range(width):
+            totals[j], _ = arithmetic.add(widened(totals[j]), widened(terms[j]), NEAREST_EVEN)
+
+
 class SoftEngine(Engine):
     name = "soft"
 
@@ -143,3 +151,6 @@ class SoftEngine(Engine):
             left, right = np.ascontiguousarray(a[index]), np.ascontiguousarray(b[index])
             chain_kernel(rows, depth, columns, left, right, c[index])
         return c
+
+    def scatter_add(self, target: Array, rows: Array, source: Array) -> None:
+        scatter_kernel(*source.shape, target, rows, source)

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from samebits.reference.dtypes import INT64
 from samebits.reference.engines.base import Engine, formula
 from samebits.reference.native.memory import Array
-from samebits.reference.ops.op import Operand, Traced, op
-from samebits.reference.ops.rules import broadcasts
+from samebits.reference.ops import wrapping
+from samebits.reference.ops.op import Numeric, Operand, Traced, op
+from samebits.reference.ops.rules import broadcasts, broadcasts_alike
 
 
 def unchanged(e: Engine, g: Array) -> Array:
@@ -16,9 +18,11 @@ def _negated(e: Engine, g: Array) -> Array:
     return e.neg(g)
 
 
-@op(broadcasts)
-def add(e: Engine, a: Operand, b: Operand) -> Traced:
+@op(broadcasts_alike)
+def add(e: Engine, a: Numeric, b: Numeric) -> Traced:
     """a + b."""
+    if a.dtype == INT64:
+        return wrapping.add(a, b), ()
     return e.add(a, b), (unchanged, unchanged)
 
 
@@ -28,9 +32,11 @@ def sub(e: Engine, a: Operand, b: Operand) -> Traced:
     return e.sub(a, b), (unchanged, _negated)
 
 
-@op(broadcasts)
-def mul(e: Engine, a: Operand, b: Operand) -> Traced:
+@op(broadcasts_alike)
+def mul(e: Engine, a: Numeric, b: Numeric) -> Traced:
     """a * b."""
+    if a.dtype == INT64:
+        return wrapping.mul(a, b), ()
     return e.mul(a, b), (lambda e, g: e.mul(g, b), lambda e, g: e.mul(g, a))
 
 
@@ -76,8 +82,10 @@ def _relu_gradient(e: Engine, g: Any, y: Any) -> Any:
     return e.where(e.equal(y, zero), zero, g)
 
 
-@op(broadcasts)
-def relu(e: Engine, x: Operand) -> Traced:
+@op(broadcasts_alike)
+def relu(e: Engine, x: Numeric) -> Traced:
     """maximum(x, +0). NaN stays NaN, and the gradient at 0 is 0."""
+    if x.dtype == INT64:
+        return wrapping.relu(x), ()
     y = e.run(_rectified, x)
     return y, (lambda e, g: e.run(_relu_gradient, g, y),)

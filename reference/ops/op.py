@@ -8,6 +8,8 @@ An op is declared once, as a recipe under `@op(shape_rule)`:
 
 Callers leave out `e`. The recipe gets checked NumPy arrays, and returns its result with a gradient
 rule for each operand. The tape keeps only the rules that it needs, and so only what those refer to.
+Where the operands' gradients share their work, one function may give them all instead. An op with
+several results returns a tuple, and its rules get a list, with None for each result left unused.
 """
 
 import functools
@@ -15,8 +17,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Concatenate, ParamSpec, Protocol, TypeAlias, cast
 
-from samebits.reference import engines, tape
-from samebits.reference.dtypes import FLOAT32, FORMATS, INT64, STORED, DType
+from samebits.reference import engines, hooks, tape
+from samebits.reference.dtypes import BOOL, FLOAT32, FORMATS, INT64, STORED, DType
 from samebits.reference.engines.base import Engine
 from samebits.reference.native.memory import Array
 from samebits.reference.operands import named_array
@@ -25,14 +27,19 @@ from samebits.reference.tensor import Tensor
 
 P = ParamSpec("P")
 
-# A parameter annotated with dtypes is an operand: an array, a Tensor or Python numbers.
+# A parameter annotated with dtypes is an operand: an array, a Tensor or Python numbers. One whose
+# default is None may be left out. Operands with the same annotation have the same dtype.
 Operand: TypeAlias = Annotated[Any, (FLOAT32,)]
+Numeric: TypeAlias = Annotated[Any, (FLOAT32, INT64)]
 Indices: TypeAlias = Annotated[Any, (INT64,)]
+Condition: TypeAlias = Annotated[Any, (BOOL,)]
 Movable: TypeAlias = Annotated[Any, STORED]
+Movables: TypeAlias = Annotated[Any, STORED, list]  # A list of them, as the only operand.
 
 Shape: TypeAlias = tuple[int, ...]
 Inferred: TypeAlias = tuple[Shape, DType]
-Traced: TypeAlias = tuple[Array, Sequence[tape.Rule | None]]
+ShapeRule: TypeAlias = Callable[..., Inferred | list[Inferred]]
+Traced: TypeAlias = tuple[Array | tuple[Array, ...], Sequence[tape.Rule | None] | tape.JointRule]
 
 
 class Shaped(Protocol):
@@ -45,22 +52,24 @@ class Shaped(Protocol):
 
 
 class Op:
-    """`infer` takes the recipe's arguments, and gives the result's shape and dtype or raises."""
+    """`infer` takes the recipe's arguments, and gives the result's shape and dtype or raises.
 
-    def __init__(
-        self, recipe: Callable[..., Traced], infer: Callable[..., Inferred], is_view: bool
-    ) -> None:
+    For an op with several results, it gives a list.
+    """
+
+    def __init__(self, recipe: Callable[..., Traced], infer: ShapeRule, is_view: bool) -> None:
         functools.update_wrapper(self, recipe)
         self.name, self.recipe, self.infer, self.is_view = recipe.__name__, recipe, infer, is_view
         parameters = list(inspect.signature(recipe).parameters.values())[1:]
         self.__signature__ = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+        operands = [p for p in parameters if hasattr(p.annotation, "__metadata__")]
         # Operands come first. This maps each one's name to the dtypes that it may have.
         self.operands: dict[str, tuple[DType, ...]] = {
-            p.name: p.annotation.__metadata__[0]
-            for p in parameters
-            if hasattr(p.annotation, "__metadata__")
+            p.name: p.annotation.__metadata__[0] for p in operands
         }
-        self._arity = len(parameters)
+        self.optional = frozenset(p.name for p in operands if p.default is None)
+        self.takes_list = list in operands[0].annotation.__metadata__
+        self._defaults = {p.name: p.default for p in parameters}
 
     def __repr__(self) -> str:
         return f"ops.{self.name}{self.__signature__}"
@@ -69,54 +78,97 @@ class Op:
         return self.name
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if keywords or len(arguments) != self._arity:
+        if keywords or len(arguments) != len(self._defaults):
             arguments = self.bind(*arguments, **keywords)
         given, options = arguments[: len(self.operands)], arguments[len(self.operands) :]
+        if self.takes_list:
+            given = self._listed(given[0])
         tensors = [value for value in given if isinstance(value, Tensor)]
-        records = tape.is_recording() and any(tensor._requires_grad for tensor in tensors)
-        arrays = [
-            self._array(name, value, records)
-            for name, value in zip(self.operands, given, strict=True)
-        ]
+        records = bool(tensors) and tape.is_recording() and any(t._requires_grad for t in tensors)
+        arrays = self._arrays(given, records)
         try:
             self.infer(*arrays, *options)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{self.name}: {error}") from None
         result, rules = self.recipe(engines.current(), *arrays, *options)
+        if listen := hooks.listener():
+            listen(self._span(arrays, result))
         if not tensors:
             return result
-        node = self._record(given, rules, tensors) if records and result.dtype in FORMATS else None
-        return Tensor._result(result, node, tensors[0]._version if self.is_view else None)
+        version = tensors[0]._version if self.is_view else None
+        if not isinstance(result, tuple):
+            records = records and result.dtype in FORMATS
+            return Tensor._result(result, self._record(given, rules) if records else None, version)
+        node = self._record(given, rules, len(result)) if records else None
+        return tuple(Tensor._result(y, node, version, port) for port, y in enumerate(result))
 
     def bind(self, *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
         """Every argument in order, defaults included."""
-        try:
-            bound = self.__signature__.bind(*arguments, **keywords)
-        except TypeError as error:
-            raise TypeError(f"{self.name}: {error}") from None
-        bound.apply_defaults()
-        return bound.args
+        rest = list(self._defaults)[len(arguments) :]
+        values = [keywords.get(name, self._defaults[name]) for name in rest]
+        is_short = any(value is inspect.Parameter.empty for value in values)
+        if is_short or len(arguments) > len(self._defaults) or keywords.keys() - rest:
+            try:
+                self.__signature__.bind(*arguments, **keywords)  # Slow, but it words the error.
+            except TypeError as error:
+                raise TypeError(f"{self.name}: {error}") from None
+        return (*arguments, *values)
 
-    def _array(self, name: str, value: Any, records: bool) -> Array:
-        if isinstance(value, Tensor):
-            return named_array(self.name, name, value._array, self.operands[name])
-        array = named_array(self.name, name, value, self.operands[name])
-        return array.copy() if records else array  # The caller may change theirs before backward.
+    def _span(self, arrays: list[Any], result: Array | tuple[Array, ...]) -> hooks.Span:
+        inputs = arrays[0] if self.takes_list else [x for x in arrays if x is not None]
+        outputs = result if isinstance(result, tuple) else (result,)
+        return hooks.Span("forward", self.name, "", inputs, outputs)
+
+    def _listed(self, values: Any) -> tuple[Any, ...]:
+        if not isinstance(values, list | tuple):
+            raise TypeError(f"{self.name}: takes a list of arrays, got {type(values).__name__}")
+        return tuple(values)
+
+    def _arrays(self, given: Sequence[Any], records: bool) -> list[Any]:
+        """The recipe's operands."""
+        names = list(self.operands) * (len(given) if self.takes_list else 1)
+        arrays = []
+        for name, value in zip(names, given, strict=True):
+            dtypes = self.operands[name]
+            if isinstance(value, Tensor):
+                value = named_array(self.name, name, value._array, dtypes)
+            elif value is not None or name not in self.optional:
+                if len(dtypes) > 1 and not hasattr(value, "dtype"):
+                    dtypes = self._as_its_peers(dtypes, names, given)
+                value = named_array(self.name, name, value, dtypes)
+                value = value.copy() if records else value  # The caller may change theirs.
+            arrays.append(value)
+        return [arrays] if self.takes_list else arrays
+
+    def _as_its_peers(
+        self, dtypes: tuple[DType, ...], names: list[str], given: Sequence[Any]
+    ) -> tuple[DType, ...]:
+        """Python numbers are exact integers beside an int64 array."""
+        peers = (v for name, v in zip(names, given, strict=True) if self.operands[name] is dtypes)
+        beside_integers = any(getattr(peer, "dtype", FLOAT32) == INT64 for peer in peers)
+        return (INT64,) if beside_integers else dtypes
 
     def _record(
-        self, given: Sequence[Any], rules: Sequence[tape.Rule | None], tensors: list[Tensor]
-    ) -> tape.Node:
-        edges = [
-            (value._node or value, rule, value._array.shape)
-            for value, rule in zip(given, rules, strict=True)
-            if rule is not None and isinstance(value, Tensor) and value._requires_grad
-        ]
-        stamps = [(t._version, t._version.count) for t in tensors if t._version is not None]
-        return tape.Node(self.name, edges, stamps)
+        self,
+        given: Sequence[Any],
+        rules: Sequence[tape.Rule | None] | tape.JointRule,
+        results: int | None = None,
+    ) -> tape.Node | None:
+        """None for an op that has no gradient."""
+        joint = rules if callable(rules) else None
+        each = map(tape.picking, range(len(given))) if callable(rules) else rules
+        edges, stamps = [], []
+        for value, rule in zip(given, each, strict=True):
+            if isinstance(value, Tensor):
+                if rule is not None and value._requires_grad:
+                    edges.append((value._source(), rule, value._array.shape))
+                if value._version is not None:
+                    stamps.append((value._version, value._version.count))
+        return tape.Node(self.name, edges, stamps, joint, results) if edges else None
 
 
 def op(
-    infer: Callable[..., Inferred], *, is_view: bool = False
+    infer: ShapeRule, *, is_view: bool = False
 ) -> Callable[[Callable[Concatenate[Engine, P], Traced]], Callable[P, Any]]:
     """Register a recipe. With `is_view`, its result may share memory with its operand."""
 

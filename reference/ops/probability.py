@@ -6,27 +6,15 @@ import numpy as np
 
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import Engine, formula
+from samebits.reference.engines.fast import probability as kernels
+from samebits.reference.engines.fusion import fused
 from samebits.reference.native.fpmode import in_default_mode
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.op import Indices, Inferred, Operand, Shaped, Traced, op
 from samebits.reference.ops.rules import integer, one_axis
+from samebits.reference.ops.weights import RowWeights, shifted_exp
 
 _REDUCTIONS = ("mean", "sum", "none")
-
-
-@formula()
-def _restore_lost_digits(e: Engine, x: Any, top: Any, rough: Any) -> Any:
-    """What rounding took from x - top, found by Knuth's two-sum, can cost exp 64 ULP."""
-    difference = e.sub(x, top)
-    x_part = e.add(difference, top)
-    top_part = e.sub(x_part, difference)
-    lost = e.add(e.sub(x, x_part), e.sub(top_part, top))
-    return e.where(e.equal(rough, e.constant(0.0)), rough, e.fma(rough, lost, rough))
-
-
-def _shifted_exp(e: Engine, x: Array, top: Array) -> Array:
-    """exp(x - top)."""
-    return e.run(_restore_lost_digits, x, top, e.exp(e.sub(x, top)))
 
 
 def _softmax_shape(x: Shaped, axis: int) -> Inferred:
@@ -39,13 +27,26 @@ def _softmax_gradient(e: Engine, g: Any, y: Any, average: Any) -> Any:
     return e.mul(y, e.sub(g, average))
 
 
+def _normalise(e: Engine, x: Array, axis: int) -> Array:
+    weights = shifted_exp(e, x, e.max(x, (axis,)))
+    return e.div(weights, e.sum(weights, (axis,)))
+
+
+def _pull_back(e: Engine, g: Array, y: Array, axis: int) -> Array:
+    return e.run(_softmax_gradient, g, y, e.sum(e.mul(g, y), (axis,)))
+
+
+_ALONG_ROWS = fused(kernels.softmax)(_normalise), fused(kernels.softmax_gradient)(_pull_back)
+
+
 @op(_softmax_shape)
 def softmax(e: Engine, x: Operand, axis: int = -1) -> Traced:
     """exp(x) / sum(exp(x)) along an axis. A row that holds NaN or +inf, or only -inf, is NaN."""
-    axes = (one_axis(axis, x.shape),)
-    weights = _shifted_exp(e, x, e.max(x, axes))
-    y = e.div(weights, e.sum(weights, axes))
-    return y, (lambda e, g: e.run(_softmax_gradient, g, y, e.sum(e.mul(g, y), axes)),)
+    axis = one_axis(axis, x.shape)
+    # Along another axis, the primitives vectorise across rows, and need no transposed copy.
+    forward, backward = _ALONG_ROWS if axis == x.ndim - 1 else (_normalise, _pull_back)
+    y = forward(e, x, axis)
+    return y, (lambda e, g: backward(e, g, y, axis),)
 
 
 @formula(constants=1)
@@ -59,46 +60,45 @@ def _other_class_gradient(e: Engine, weight: Any, total: Any, g: Any, spread: An
     return e.mul(e.sub(e.div(weight, total), spread), g)
 
 
-class _RowLosses:
-    """Cross-entropy of [rows, classes] logits, none of them ignored.
+@fused(kernels.summarise)
+def _summarise(e: Engine, x: Array, rows: Array, targets: Array) -> kernels.Summary:
+    weights, wanted = RowWeights(e, x[rows]), targets[rows, None]
+    return kernels.Summary(rows, wanted, weights.top, weights.winners[1], weights.rest)
 
-    The first largest logit has weight 1, and `rest` is the sum of the other weights. Keeping the
-    two apart saves the loss and the gradient of a confident row from cancelling.
-    """
 
-    def __init__(self, e: Engine, x: Array, targets: Array, smoothing: float) -> None:
-        rows = np.arange(len(x))
-        self._picked = rows[:, None], targets[:, None]
-        top = e.max(x, (1,))
-        winners = rows[:, None], e.same(x, top).argmax(axis=1, keepdims=True)
-        self._target_wins = winners[1] == self._picked[1]
-        self._weights = _shifted_exp(e, x, top)
-        ones = self._weights[winners]
-        self._weights[winners] = e.sub(ones, e.constant(1))  # +0, or NaN if the row is undefined.
-        self._rest = e.sum(self._weights, (1,))
-        self._weights[winners] = ones
-        self._shares = in_default_mode(_smoothing_shares, smoothing, x.shape[1])
-        self.losses = e.add(e.log1p(self._rest), self._gap(e, x, top, smoothing))[:, 0]
+@fused(kernels.sum_gaps)
+def _sum_gaps(e: Engine, x: Array, kept: kernels.Summary, weight: Array) -> Array:
+    return e.sum(e.run(_weighted_half_gap, x[kept.rows], kept.top, weight), (1,))
 
-    def _gap(self, e: Engine, x: Array, top: Array, smoothing: float) -> Array:
-        """How far the logits fall below the largest, weighted by the smoothed target."""
-        if smoothing == 0:
-            return e.sub(top, x[self._picked])
-        twice_kept, twice_spread, _, _ = map(e.constant, self._shares)
-        of_all = e.sum(e.run(_weighted_half_gap, x, top, twice_spread), (1,))
-        if smoothing == 1:
-            return of_all
-        return e.add(e.run(_weighted_half_gap, x[self._picked], top, twice_kept), of_all)
 
-    def gradient(self, e: Engine, g: Array) -> Array:
-        """For g of shape [rows, 1], or a scalar."""
-        _, _, spread, taken = map(e.constant, self._shares)
-        total = e.add(self._rest, e.constant(1))
-        result = e.run(_other_class_gradient, self._weights, total, g, spread)
-        of_loser = e.sub(e.div(self._weights[self._picked], total), e.constant(1))
-        shortfall = e.where(self._target_wins, e.neg(e.div(self._rest, total)), of_loser)
-        result[self._picked] = e.mul(e.add(shortfall, taken), g)
-        return result
+def _gap(e: Engine, x: Array, kept: kernels.Summary, smoothing: float) -> Array:
+    """How far the logits fall below the largest, weighted by the smoothed target."""
+    wanted = x[kept.rows[:, None], kept.targets]
+    if smoothing == 0:
+        return e.sub(kept.top, wanted)
+    twice_kept, twice_spread = map(e.constant, _shares(smoothing, x.shape[1])[:2])
+    of_all = _sum_gaps(e, x, kept, twice_spread)
+    if smoothing == 1:
+        return of_all
+    return e.add(e.run(_weighted_half_gap, wanted, kept.top, twice_kept), of_all)
+
+
+@fused(kernels.loss_gradient)
+def _loss_gradient(
+    e: Engine, x: Array, kept: kernels.Summary, g: Array, spread: Array, taken: Array
+) -> Array:
+    """The weights are found again, which saves keeping them. Rows left out get +0."""
+    weights, total = shifted_exp(e, x[kept.rows], kept.top), e.add(kept.rest, e.constant(1))
+    result = np.zeros(x.shape, FLOAT32)
+    result[kept.rows] = e.run(_other_class_gradient, weights, total, g, spread)
+    of_loser = e.sub(e.div(np.take_along_axis(weights, kept.targets, 1), total), e.constant(1))
+    shortfall = e.where(kept.winners == kept.targets, e.neg(e.div(kept.rest, total)), of_loser)
+    result[kept.rows[:, None], kept.targets] = e.mul(e.add(shortfall, taken), g)
+    return result
+
+
+def _shares(smoothing: float, classes: int) -> tuple[float, float, float, float]:
+    return in_default_mode(_smoothing_shares, smoothing, classes)
 
 
 def _smoothing_shares(smoothing: float, classes: int) -> tuple[float, float, float, float]:
@@ -130,15 +130,7 @@ def _live_rows(targets: Array, classes: int, ignore_index: int) -> Array:
             f"cross_entropy: target {targets[wrong[0]]} of row {wrong[0]} is not one of the "
             f"{classes} classes, nor ignore_index ({ignore_index})"
         )
-    return live
-
-
-def _with_ignored_rows(values: Array, live: Array) -> Array:
-    if len(values) == len(live):
-        return values
-    padded = np.zeros((len(live), *values.shape[1:]), FLOAT32)
-    padded[live] = values
-    return padded
+    return np.arange(len(live))[live]  # flatnonzero would divide in floats, to choose a method.
 
 
 @op(_cross_entropy_shape)
@@ -158,18 +150,21 @@ def cross_entropy(
     shape = logits.shape
     x, labels = logits.reshape(-1, shape[-1]), targets.reshape(-1)
     live = _live_rows(labels, shape[-1], ignore_index)
-    if not live.all():
-        x, labels = x[live], labels[live]
-    rows, count = _RowLosses(e, x, labels, float(label_smoothing)), e.constant(len(labels))
+    kept, count = _summarise(e, x, live, labels), e.constant(len(live))
+    smoothing = in_default_mode(float, label_smoothing)
+    losses = e.add(e.log1p(kept.rest), _gap(e, x, kept, smoothing))[:, 0]
 
     def gradient(e: Engine, g: Array) -> Array:
         if reduction == "none":
             g = g.reshape(-1, 1)[live]
-        elif reduction == "mean":
-            g = e.div(g, count)
-        return _with_ignored_rows(rows.gradient(e, g), live).reshape(shape)
+        else:
+            g = np.full((len(live), 1), e.div(g, count) if reduction == "mean" else g)
+        spread, taken = map(e.constant, _shares(smoothing, shape[-1])[2:])
+        return _loss_gradient(e, x, kept, g, spread, taken).reshape(shape)
 
     if reduction == "none":
-        return _with_ignored_rows(rows.losses, live).reshape(shape[:-1]), (gradient, None)
-    total = e.sum(rows.losses, (0,)).reshape(())
+        padded = np.zeros(len(x), FLOAT32)
+        padded[live] = losses
+        return padded.reshape(shape[:-1]), (gradient, None)
+    total = e.sum(losses, (0,)).reshape(())
     return e.div(total, count) if reduction == "mean" else total, (gradient, None)

@@ -1,10 +1,14 @@
 """Matrix products."""
 
-from samebits.reference.dtypes import FLOAT32
+import math
+
+from samebits.reference.dtypes import FLOAT32, INT64
 from samebits.reference.engines.base import Engine
 from samebits.reference.native.broadcast import common_shape
 from samebits.reference.native.memory import Array
-from samebits.reference.ops.op import Inferred, Operand, Shaped, Traced, op
+from samebits.reference.ops import wrapping
+from samebits.reference.ops.op import Inferred, Numeric, Operand, Shaped, Traced, op
+from samebits.reference.ops.rules import one_dtype
 
 
 def _matmul_shape(a: Shaped, b: Shaped) -> Inferred:
@@ -18,15 +22,17 @@ def _matmul_shape(a: Shaped, b: Shaped) -> Inferred:
         batch = common_shape(a.shape[:-2], b.shape[:-2])
     except ValueError as error:
         raise ValueError(f"{got}: the batch {error}") from None
-    return batch + a.shape[-2:-1] + columns, FLOAT32
+    return batch + a.shape[-2:-1] + columns, one_dtype([a, b])
 
 
 @op(_matmul_shape)
-def matmul(e: Engine, a: Operand, b: Operand) -> Traced:
+def matmul(e: Engine, a: Numeric, b: Numeric) -> Traced:
     """The matrix product, with NumPy's rules for vectors and batches.
 
     Each element is a chain of fma over ascending k, in blocks of 4,096 that combine as in `sum`.
     """
+    if a.dtype == INT64:
+        return wrapping.matmul(a, b), ()
     left = a[None] if a.ndim == 1 else a
     right = b[:, None] if b.ndim == 1 else b
     y = e.matmul(left, right)
@@ -40,3 +46,26 @@ def matmul(e: Engine, a: Operand, b: Operand) -> Traced:
         return share[..., 0] if b_is_vector else share
 
     return y.reshape(_matmul_shape(a, b)[0]), (left_gradient, right_gradient)
+
+
+def _linear_shape(x: Shaped, weight: Shaped, bias: Shaped | None) -> Inferred:
+    if len(weight.shape) != 2 or x.shape[-1:] != weight.shape[1:]:
+        raise ValueError(
+            f"x must be [..., in] and weight [out, in], got {x.shape} and {weight.shape}"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"bias must have shape {weight.shape[:1]}, got {bias.shape}")
+    return x.shape[:-1] + weight.shape[:1], FLOAT32
+
+
+@op(_linear_shape)
+def linear(e: Engine, x: Operand, weight: Operand, bias: Operand = None) -> Traced:
+    """x @ weight.T + bias. The weight's gradient is one product over all the rows of x."""
+    shape, count, outputs = x.shape, math.prod(x.shape[:-1]), len(weight)
+    rows = x.reshape(count, shape[-1])
+    y = e.matmul(rows, weight.T).reshape(*shape[:-1], outputs)
+    return y if bias is None else e.add(y, bias), (
+        lambda e, g: e.matmul(g.reshape(count, outputs), weight).reshape(shape),
+        lambda e, g: e.matmul(g.reshape(count, outputs).T, rows),
+        lambda e, g: g,
+    )

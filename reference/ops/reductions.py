@@ -1,79 +1,114 @@
 """Reductions over one axis, several, or with `axis=None` all of them."""
 
-import math
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from samebits.reference.dtypes import FLOAT32
-from samebits.reference.engines.base import Axes, Engine, formula, kept_shape
+from samebits.reference.dtypes import FLOAT32, INT64
+from samebits.reference.engines.base import NEGATIVE_ZERO, Engine, formula
 from samebits.reference.native.memory import Array
-from samebits.reference.ops.op import Inferred, Operand, Shape, Shaped, Traced, op
-from samebits.reference.ops.rules import distinct_axes
-
-Axis: TypeAlias = int | Sequence[int] | None
+from samebits.reference.ops.axes import Axis, Reduced, reduced_shape
+from samebits.reference.ops.op import Inferred, Operand, Shaped, Traced, op
 
 
-def _axes(shape: Shape, axis: Axis) -> Axes:
-    return tuple(range(len(shape)) if axis is None else sorted(distinct_axes(axis, shape)))
-
-
-def _count(shape: Shape, axes: Axes) -> int:
-    return math.prod(shape[axis] for axis in axes)
-
-
-def _reduced_shape(x: Shaped, axis: Axis, keepdims: bool) -> Inferred:
-    if not isinstance(keepdims, bool | np.bool_):
-        raise TypeError(f"keepdims must be True or False, got {keepdims!r}")
-    axes = _axes(x.shape, axis)
-    remaining = tuple(length for number, length in enumerate(x.shape) if number not in axes)
-    return kept_shape(x.shape, axes) if keepdims else remaining, FLOAT32
-
-
-def _result(kept: Array, axes: Axes, keepdims: bool) -> Array:
-    return kept if keepdims else kept.squeeze(axes)
-
-
-def _spread(g: Array, shape: Shape, axes: Axes) -> Array:
-    return np.broadcast_to(g.reshape(kept_shape(shape, axes)), shape)
-
-
-@op(_reduced_shape)
+@op(reduced_shape)
 def sum(e: Engine, x: Operand, axis: Axis = None, keepdims: bool = False) -> Traced:
     """The sum of adjacent pairs, level by level. That of no elements is +0."""
-    shape, axes = x.shape, _axes(x.shape, axis)
-    return _result(e.sum(x, axes), axes, keepdims), (lambda e, g: _spread(g, shape, axes),)
+    over = Reduced(x.shape, axis, keepdims)
+    return over.result(e.sum(x, over.axes)), (lambda e, g: over.spread(g),)
 
 
-@op(_reduced_shape)
+@op(reduced_shape)
 def mean(e: Engine, x: Operand, axis: Axis = None, keepdims: bool = False) -> Traced:
     """`sum` divided by the count. That of no elements is NaN."""
-    shape, axes = x.shape, _axes(x.shape, axis)
-    count = e.constant(_count(shape, axes))
-    y = _result(e.div(e.sum(x, axes), count), axes, keepdims)
-    return y, (lambda e, g: _spread(e.div(g, count), shape, axes),)
+    over = Reduced(x.shape, axis, keepdims)
+    count = e.constant(over.count)
+    y = over.result(e.div(e.sum(x, over.axes), count))
+    return y, (lambda e, g: over.spread(e.div(g, count)),)
 
 
-def _max_shape(x: Shaped, axis: Axis, keepdims: bool) -> Inferred:
-    if _count(x.shape, _axes(x.shape, axis)) == 0:
+def _extreme_shape(x: Shaped, axis: Axis, keepdims: bool) -> Inferred:
+    if Reduced(x.shape, axis, False).count == 0:
         raise ValueError(f"no elements to choose from, in shape {x.shape} with axis={axis}")
-    return _reduced_shape(x, axis, keepdims)
+    return reduced_shape(x, axis, keepdims)
 
 
 @formula()
-def _where_tied(e: Engine, x: Any, top: Any, value: Any) -> Any:
-    return e.where(e.same(x, top), value, e.constant(0.0))
+def _where_tied(e: Engine, x: Any, best: Any, value: Any) -> Any:
+    return e.where(e.same(x, best), value, e.constant(0.0))
 
 
-@op(_max_shape)
+def _extreme(x: Array, best: Array, over: Reduced) -> Traced:
+    def gradient(e: Engine, g: Array) -> Array:
+        ties = e.sum(e.run(_where_tied, x, best, e.constant(1)), over.axes)
+        return e.run(_where_tied, x, best, e.div(g.reshape(over.kept), ties))
+
+    return over.result(best), (gradient,)
+
+
+@op(_extreme_shape)
 def max(e: Engine, x: Operand, axis: Axis = None, keepdims: bool = False) -> Traced:
     """The largest element. NaN beats all, and +0 beats -0. Ties share the gradient equally."""
-    axes = _axes(x.shape, axis)
-    top = e.max(x, axes)
+    over = Reduced(x.shape, axis, keepdims)
+    return _extreme(x, e.max(x, over.axes), over)
+
+
+@op(_extreme_shape)
+def min(e: Engine, x: Operand, axis: Axis = None, keepdims: bool = False) -> Traced:
+    """The smallest element. NaN beats all, and -0 beats +0. Ties share the gradient equally."""
+    over = Reduced(x.shape, axis, keepdims)
+    return _extreme(x, e.min(x, over.axes), over)
+
+
+def _position_shape(x: Shaped, axis: Axis, keepdims: bool) -> Inferred:
+    return _extreme_shape(x, axis, keepdims)[0], INT64
+
+
+def _first(e: Engine, x: Array, best: Array, over: Reduced) -> Traced:
+    return over.result(over.rows(e.same(x, best)).argmax(axis=1).astype(INT64)), ()
+
+
+@op(_position_shape)
+def argmax(e: Engine, x: Operand, axis: Axis = None, keepdims: bool = False) -> Traced:
+    """The first position of `max`. Several axes count as one, in row-major order."""
+    over = Reduced(x.shape, axis, keepdims)
+    return _first(e, x, e.max(x, over.axes), over)
+
+
+@op(_position_shape)
+def argmin(e: Engine, x: Operand, axis: Axis = None, keepdims: bool = False) -> Traced:
+    """The first position of `min`. Several axes count as one, in row-major order."""
+    over = Reduced(x.shape, axis, keepdims)
+    return _first(e, x, e.min(x, over.axes), over)
+
+
+def _prefix_sums(e: Engine, rows: Array) -> Array:
+    """Sklansky's scan: each level adds the total of a block's left half to its right half."""
+    y, half = e.add(rows, NEGATIVE_ZERO), 1
+    count, n = y.shape
+    while half < n:
+        whole = n - n % (2 * half)
+        blocks = y[:, :whole].reshape(count, whole // (2 * half), 2, half)
+        blocks[:, :, 1] = e.add(blocks[:, :, 0, -1:], blocks[:, :, 1])
+        if (right := whole + half) < n:
+            y[:, right:] = e.add(y[:, right - 1 : right], y[:, right:])
+        half *= 2
+    return y
+
+
+def _cumsum_shape(x: Shaped, axis: Axis) -> Inferred:
+    over = Reduced(x.shape, axis, False)
+    return (over.count,) if axis is None else x.shape, FLOAT32
+
+
+@op(_cumsum_shape)
+def cumsum(e: Engine, x: Operand, axis: Axis = None) -> Traced:
+    """Each element has the bits of `sum` over the elements up to it. As in NumPy, None flattens."""
+    shape, over = x.shape, Reduced(x.shape, axis, False)
 
     def gradient(e: Engine, g: Array) -> Array:
-        ties = e.sum(e.run(_where_tied, x, top, e.constant(1)), axes)
-        return e.run(_where_tied, x, top, e.div(g.reshape(top.shape), ties))
+        backwards = over.rows(g.reshape(shape))[:, ::-1]
+        return over.from_rows(_prefix_sums(e, backwards)[:, ::-1])
 
-    return _result(top, axes, keepdims), (gradient,)
+    y = np.asarray(over.from_rows(_prefix_sums(e, over.rows(x))), order="C")
+    return y.reshape(_cumsum_shape(x, axis)[0]), (gradient,)

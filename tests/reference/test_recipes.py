@@ -2,29 +2,12 @@
 
 import numpy as np
 import pytest
+from recipes import F, fma, pairwise, weights
 from values import bits
 
-from samebits.reference import Tensor, f32, ops, optim, random
+from samebits.reference import Tensor, ops, optim, random
 
-F = np.float32
 RNG = np.random.default_rng(3)
-
-
-def fma(a, b, c):
-    return f32.fma(*(np.asarray(x, F).view(np.uint32) for x in (a, b, c))).view(F)
-
-
-def pairwise(x):
-    while len(x) > 1:
-        x = np.append(x[:-1:2] + x[1::2], x[len(x) // 2 * 2 :])
-    return x[0]
-
-
-def weights(x):
-    m = x.max()
-    d = x - m
-    r, p = ops.exp(d), d + m
-    return np.where(r == 0, r, fma(r, (x - p) + ((p - d) - m), r))
 
 
 def test_softmax():

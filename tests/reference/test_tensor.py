@@ -1,3 +1,4 @@
+import operator
 import pickle
 
 import numpy as np
@@ -122,3 +123,22 @@ def test_a_deep_tape_that_is_never_used_is_freed():
         total = -total
     assert total.item() == 1
     del total
+
+
+@pytest.mark.parametrize(("name", "wanted"), [("add", 8), ("sub", 4), ("mul", 12), ("truediv", 3)])
+def test_augmented_assignment_changes_only_a_parameter_under_no_grad(name, wanted):
+    augmented, p, plain = getattr(operator, f"i{name}"), leaf(6), Tensor([6])
+    result, square = p * 1, p * p
+    rebound = [augmented(x, 2) for x in (p, plain, result)]
+    assert rebound[0].requires_grad
+    with no_grad():
+        rebound += [augmented(x, 2) for x in (plain, result, p.detach())]
+    assert [x.item() for x in rebound] == [wanted] * 6
+    assert [x.item() for x in (p, plain, result)] == [6] * 3
+    with no_grad():
+        assert augmented(p, 2) is p
+        with pytest.raises(ValueError, match="cannot assign shape"):
+            augmented(p, floats(1, 2))
+    assert (p.item(), p.requires_grad) == (wanted, True)
+    square.backward()
+    assert p.grad.tolist() == [12]  # As it was recorded.

@@ -17,7 +17,7 @@ from samebits.verify.gates import GATES
 def test_the_founding_gates_beside_a_users_own_modules(tmp_path):
     for name in ("reference", "verify", "numpy", "json"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
-    done = run([*SAMEBITS, "gates", "-k", "gradcheck or learns or bit_exact"], tmp_path)
+    done = run([*SAMEBITS, "gates", "-k", "A.gradcheck or B.learns or C.bit_exact"], tmp_path)
     a, b, c, report, last = done.stdout.splitlines()
     assert a.startswith(
         "GATE A.gradcheck: PASS (4 gradients: w1 3.09375, b1 4.125, w2 2.0625, b2 2.75"
@@ -66,7 +66,7 @@ def test_bad_usage_is_status_2(arguments, message, capsys):
 
 def test_selection():
     assert all(runner.select(name) == [name] for name in GATES)
-    assert runner.select("OP.*max.golden and not soft") == ["op.max.golden"]
+    assert runner.select("OP.*max.golden and not soft and not arg") == ["op.max.golden"]
 
 
 def test_progress_shows_on_a_terminal_and_ctrl_c_ends_the_run(tmp_path, request):
@@ -97,7 +97,7 @@ def run_pytest(folder, *arguments, **environment):
 
 
 def test_pytest_and_the_command_write_the_same_report(tmp_path):
-    chosen = "gradcheck or op.neg."
+    chosen = "A.gradcheck or op.neg."
     _, from_pytest = run_pytest(tmp_path / "pytest", "-n", "2", "-k", chosen)
     assert len(verdicts(run([*SAMEBITS, "gates", "-k", chosen], tmp_path))) == 9
     from_command = json.loads((tmp_path / "reports" / "gates.json").read_text())

@@ -110,7 +110,7 @@ def test_check_never_writes_and_update_lists_what_it_changed(tree):
 
 def test_update_refuses_runs_that_disagree(tree):
     tree.plant(
-        "verify/goldens/builtin.py",
+        "verify/goldens/optimizers.py",
         "random.normal(1031, seed=0)",
         "random.normal(1031, seed=abs(hash('a')))",
     )

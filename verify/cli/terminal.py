@@ -2,12 +2,13 @@
 
 import sys
 import textwrap
+from collections.abc import Iterable
 from typing import Self
 
 from rich import progress
 from rich.console import Console
 
-from samebits.verify.result import Result
+from samebits.verify.result import Result, Tally, Verdict
 
 
 class Terminal:
@@ -44,3 +45,10 @@ class Terminal:
         self.print(result.line(kind))
         for problem in result.problems[:3]:
             self.print(textwrap.indent(problem.rstrip(), "    "))
+
+
+def finish(results: Iterable[Result], kind: str, strict: bool = False) -> int:
+    """Print the last line, and return the exit status."""
+    tally = Tally.of(results, strict)
+    print(tally.line(kind))
+    return int(tally.verdict is Verdict.FAIL)

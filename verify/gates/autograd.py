@@ -1,17 +1,18 @@
-"""The tape: the order in which it adds gradients, and its depth."""
+"""The tape: the order in which it adds gradients, its depth, and accumulation."""
 
 import operator
 from random import Random
 
 import numpy as np
 
-from samebits.reference import Tensor
+from samebits.reference import Tensor, ops
+from samebits.reference.native.memory import Array
 from samebits.verify.gates.findings import Findings
 from samebits.verify.gates.gate import Run, gate
 from samebits.verify.oracles import ieee, orders
 from samebits.verify.oracles.rounding import ONE, Real, rounded
 from samebits.verify.result import Measure, Result, judged
-from samebits.verify.specs.bounds import nearest, reals
+from samebits.verify.specs.bounds import each, nearest, reals
 
 _LEAVES = 3
 Step = tuple[str, int, int]  # An operation, and the numbers of its two operands.
@@ -73,3 +74,32 @@ def depth(run: Run) -> Result:
         total = total + x
     total.backward()
     return judged(nodes, "nodes", [Measure("gradient", int(np.asarray(x.grad)), "==", nodes + 1)])
+
+
+def _accumulated(weight: Array, batches: list[Array]) -> Array:
+    leaf = Tensor(weight, requires_grad=True)
+    for x in batches:
+        hidden = ops.relu(x @ leaf)
+        (hidden * hidden + x @ leaf).sum().backward()
+    return np.asarray(leaf.grad)
+
+
+@gate(
+    "autograd.accumulation",
+    "Each backward pass adds its whole gradient to `grad`, with one rounding. Where nothing "
+    "rounds, micro-batches give the gradient of the whole batch.",
+)
+def accumulation(run: Run) -> Result:
+    findings, rng = Findings(), run.generator()
+    for _ in range(run.size(10, 500)):
+        weight, x = (rng.standard_normal(shape, np.float32) for shape in ((4, 3), (24, 4)))
+        cuts = np.sort(rng.integers(0, 25, rng.integers(1, 6)))
+        first, *rest = (reals(_accumulated(weight, [part])) for part in np.split(x, cuts))
+        for term in rest:
+            first = each(lambda a, b: rounded(ieee.add(a, b)), first, term)
+        findings.same_bits(f"cuts {cuts}", _accumulated(weight, np.split(x, cuts)), nearest(first))
+        w, rows = (np.rint(4 * array).astype(np.int64) for array in (weight, x))
+        whole = rows.T @ (2 * np.maximum(rows @ w, 0) + 1)
+        got = _accumulated(w.astype(np.float32), np.split(rows.astype(np.float32), cuts))
+        findings.same_bits(f"integers, cuts {cuts}", got, whole.astype(np.float32))
+    return findings.result("gradients")

@@ -4,11 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from samebits.reference import f32
 from samebits.reference.native.memory import Array
 from samebits.verify import calls
 from samebits.verify.oracles.rounding import is_finite, mp
-from samebits.verify.result import Measure, Result, judged
-from samebits.verify.specs.bounds import Expected, excess, reals
+from samebits.verify.result import ULP_BINS, Measure, Result, judged
+from samebits.verify.specs.bounds import Expected, excess, nearest, reals
+
+
+def _numeric(x: Array) -> Array:
+    return x.astype(np.int64) if x.dtype == bool else x
 
 
 class Findings:
@@ -17,6 +22,7 @@ class Findings:
         self.uncovered = 0
         self.worst: float | None = None  # The largest error, as a share of its bound.
         self.problems: list[str] = []
+        self._ulps: dict[str, Array] = {}
 
     def same_bits(self, label: object, got: Array, wanted: Array) -> None:
         self.elements += wanted.size
@@ -32,7 +38,9 @@ class Findings:
         if got.shape != expected.value.shape:
             self.problems.append(f"{label}: shape {got.shape}, not {expected.value.shape}")
             return
-        triples = zip(reals(got).flat, expected.value.flat, expected.tolerance.flat, strict=True)
+        triples = zip(
+            reals(_numeric(got)).flat, expected.value.flat, expected.tolerance.flat, strict=True
+        )
         covered = {place: triple for place, triple in enumerate(triples) if is_finite(triple[2])}
         self.elements += len(covered)
         self.uncovered += got.size - len(covered)
@@ -44,6 +52,14 @@ class Findings:
                 value, exact, bound = (mp.nstr(number, 10) for number in covered[place])
                 self.problems.append(f"{label}: {value} at {index}, not {exact} within {bound}")
 
+    def count_ulps(self, label: str, got: Array, exact: Expected) -> None:
+        """For the report alone: how far float32 results are from the correctly rounded ones."""
+        wanted = nearest(exact.value)
+        finite = np.isfinite(wanted) & np.isfinite(got)
+        steps = f32.ulp_distance(calls.raw(got[finite]), calls.raw(wanted[finite]))
+        counts = np.bincount(np.searchsorted(ULP_BINS, steps), minlength=len(ULP_BINS) + 1)
+        self._ulps[label] = self._ulps.get(label, 0) + counts
+
     def result(self, what: str = "values", **extras: Any) -> Result:
         if self.uncovered:
             what += f", and {self.uncovered:,} that overflow or have no derivative left out"
@@ -51,4 +67,5 @@ class Findings:
             measure = Measure("mismatches", len(self.problems), "==", 0)
         else:
             measure = Measure("worst error over bound", self.worst, "<=", 1)
-        return judged(self.elements, what, [measure], self.problems, **extras)
+        ulps = {label: counts.tolist() for label, counts in self._ulps.items()}
+        return judged(self.elements, what, [measure], self.problems, ulps=ulps, **extras)

@@ -7,6 +7,8 @@ import numpy as np
 
 from samebits.reference import Tensor, engine, ops
 from samebits.verify.gates.gate import Run, gate
+from samebits.verify.goldens import outlines
+from samebits.verify.goldens.outlines import Outline
 from samebits.verify.goldens.runs import against_golden
 from samebits.verify.goldens.training import LINE_EPOCHS, fit_line, ratio
 from samebits.verify.result import Measure, Result, judged
@@ -62,9 +64,13 @@ def learns(run: Run) -> Result:
     return judged(LINE_EPOCHS, f"epochs: {bits}", measures, curves={"soft engine": losses})
 
 
+def _retrace(name: str) -> dict[str, Outline]:
+    return {"soft engine": Outline(**outlines.make(name, "soft", 1))}
+
+
 @gate("C.bit_exact", "Two runs of gate B from scratch give the same bits, and the golden's.")
 def bit_exact(run: Run) -> Result:
     with engine("soft"):
         runs = {"first": fit_line(), "second": fit_line()}
-    result = against_golden("training.line", runs)
+    result = against_golden("training.line", runs, _retrace)
     return replace(result, summary=f"{LINE_EPOCHS} epochs; {result.summary}")

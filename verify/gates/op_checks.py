@@ -1,17 +1,19 @@
 """What is checked of an op on one drawn case. Seeded gates and Hypothesis share these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from samebits.reference import engine
+from samebits.reference.dtypes import FLOAT32, FORMATS
 from samebits.reference.native.memory import Array
 from samebits.reference.registry import OPS
 from samebits.verify import calls
 from samebits.verify.gates.findings import Findings
 from samebits.verify.oracles.rounding import mp
+from samebits.verify.result import CheckFailed
 from samebits.verify.specs.bounds import Expected, each, reals, size, unbroadcast
 from samebits.verify.specs.cases import Case, Draw
 from samebits.verify.specs.spec import Spec
@@ -21,13 +23,16 @@ _TWIN_ERROR = mp.ldexp(1, -46)
 
 
 def _exact_value(spec: Spec, case: Case) -> Expected:
-    return spec.value(*map(reals, case.operands), **case.options)
+    return spec.value(*case.map(reals).operands, **case.options)
 
 
 def _exact_gradients(spec: Spec, case: Case, outcome: calls.Outcome) -> dict[int, Expected]:
-    if outcome.cotangent is None:
+    is_due = outcome.value.dtype in FORMATS and any(x.dtype == FLOAT32 for x in case.arrays)
+    if (outcome.cotangent is not None) != (is_due and spec.gradient is not None):
+        raise CheckFailed(f"{spec.name}{case} and its spec disagree on whether a gradient flows")
+    if outcome.cotangent is None or spec.gradient is None:
         return {}
-    found = spec.gradient(reals(outcome.cotangent), *map(reals, case.operands), **case.options)
+    found = spec.gradient(reals(outcome.cotangent), *case.map(reals).operands, **case.options)
     return {
         place: unbroadcast(gradient, case.operands[place].shape)
         for place, gradient in enumerate(found)
@@ -35,14 +40,23 @@ def _exact_gradients(spec: Spec, case: Case, outcome: calls.Outcome) -> dict[int
     }
 
 
+def _wrong_shapes(spec: Spec, case: Case, got: Array) -> Iterator[str]:
+    op, arguments = OPS[spec.name], calls.arguments(spec.name, case)
+    found: Any = got.shape, got.dtype
+    if spec.shapes:
+        found = [(y.shape, y.dtype) for y in op(*arguments)]
+        if [shape for shape, _ in found] != spec.shapes(*case.operands, **case.options):
+            yield f"the results are {found}"
+    if (inferred := op.infer(*arguments)) != found:
+        yield f"the shape rule gives {inferred}"
+
+
 def accuracy(spec: Spec, draw: Draw, findings: Findings) -> None:
     case = spec.case(draw)
     label = f"{spec.name}{case}"
     with engine("soft"):
         got = calls.forward(spec.name, case)
-    inferred = OPS[spec.name].infer(*OPS[spec.name].bind(*case.operands, **case.options))
-    if inferred != (got.shape, got.dtype):
-        findings.problems.append(f"{label}: the shape rule gives {inferred}")
+    findings.problems += [f"{label}: {problem}" for problem in _wrong_shapes(spec, case, got)]
     findings.within_bound(label, got, _exact_value(spec, case))
     if spec.bits:
         wanted = spec.bits(*case.operands, **case.options)
@@ -66,13 +80,17 @@ def twin(spec: Spec, draw: Draw, findings: Findings) -> None:
     case = spec.case(draw)
     outcome = calls.forward_and_backward(spec.name, case, draw.cotangent)
     value, gradients = _in_torch(spec, case, outcome)
-    slack = _TWIN_ERROR * max(size(reals(x)).max(initial=1) for x in case.operands)
+    slack = _TWIN_ERROR * max(size(reals(x)).max(initial=1) for x in case.arrays if x.dtype != bool)
 
     def compare(part: str, got: Array, theirs: Array, bound: Expected) -> None:
         tolerance = each(lambda t, v: t + slack * max(v, 1), bound.tolerance, size(reals(theirs)))
         findings.within_bound(f"{spec.name}{case}, {part}", got, Expected(reals(theirs), tolerance))
 
-    compare("value", outcome.value, value, _exact_value(spec, case))
+    exact = _exact_value(spec, case)
+    compare("value", outcome.value, value, exact)
+    if spec.twin_is_stock and outcome.value.dtype == FLOAT32:
+        findings.count_ulps("samebits", outcome.value, exact)
+        findings.count_ulps("PyTorch", _in_torch_float32(spec, case), exact)
     for place, bound in _exact_gradients(spec, case, outcome).items():
         compare(f"gradient {place}", outcome.gradients[place], gradients[place], bound)
 
@@ -80,12 +98,24 @@ def twin(spec: Spec, draw: Draw, findings: Findings) -> None:
 def _in_torch(spec: Spec, case: Case, outcome: calls.Outcome) -> tuple[Array, dict[int, Array]]:
     import torch
 
-    tensors = [torch.tensor(operand) for operand in case.operands]
-    tensors = [t.double().requires_grad_() if t.is_floating_point() else t for t in tensors]
+    def tensor(operand: Array) -> Any:
+        exact = torch.tensor(operand)
+        return exact.double().requires_grad_() if exact.is_floating_point() else exact
+
+    tensors = case.map(tensor).operands
     value = spec.twin(torch, *tensors, **case.options)
     if outcome.cotangent is not None:
         value.backward(torch.tensor(outcome.cotangent).double())
+    if value.dtype == torch.bool:
+        value = value.long()
     return value.detach().numpy(), {p: tensors[p].grad.numpy() for p in outcome.gradients}
+
+
+def _in_torch_float32(spec: Spec, case: Case) -> Array:
+    import torch
+
+    value: Array = spec.twin(torch, *case.map(torch.tensor).operands, **case.options).numpy()
+    return value
 
 
 def _repeatable(draw: Draw) -> Callable[[Any], Array]:
@@ -133,7 +163,7 @@ _LAYOUTS: dict[str, Callable[[Array], Array]] = {
 
 def invariance(spec: Spec, draw: Draw, findings: Findings) -> None:
     case, cotangent = spec.case(draw), _repeatable(draw)
-    label, originals = f"{spec.name}{case}", [operand.copy() for operand in case.operands]
+    label, originals = f"{spec.name}{case}", [operand.copy() for operand in case.arrays]
     wanted = calls.forward_and_backward(spec.name, case, cotangent)
 
     def laid_out(rearrange: Callable[[Array], Array], shape: Any) -> Array:
@@ -141,7 +171,7 @@ def invariance(spec: Spec, draw: Draw, findings: Findings) -> None:
 
     with engine(draw.random.choice(["fast", "fast", "soft"]), 2), calls.eager_threads():
         for name, rearrange in _LAYOUTS.items():
-            moved = case.with_operands([rearrange(operand) for operand in case.operands])
+            moved = case.map(rearrange)
             got = calls.forward_and_backward(spec.name, moved, partial(laid_out, rearrange))
             findings.same_outcome(f"{label} {name}", got, wanted)
         for mode in calls.FLOAT_MODES:
@@ -151,5 +181,5 @@ def invariance(spec: Spec, draw: Draw, findings: Findings) -> None:
     if spec.part and (part := spec.part(case, draw)):
         alone = calls.forward(spec.name, part[0])
         findings.same_bits(f"{label}, some rows alone", alone, wanted.value[part[1]])
-    for operand, original in zip(case.operands, originals, strict=True):
+    for operand, original in zip(case.arrays, originals, strict=True):
         findings.same_bits(f"{label} changed its operand", operand, original)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from random import Random
+from typing import Any
 
 import numpy as np
 
@@ -43,13 +44,15 @@ def _seeded(check: OpCheck, counts: dict[Level, int], spec: Spec, run: Run) -> R
 
 def _wrong_calls(spec: Spec) -> Iterator[tuple[Case, str]]:
     """Each with a word that the error must have, beside the op's name."""
-    good = filled(spec.examples[0])
-    for place, dtypes in enumerate(OPS[spec.name].operands.values()):
-        shape = good.operands[place].shape
-        tried = [np.dtype(name) for name in ("float64", "float16", "int32", "complex64", "bool")]
+    good, op = filled(spec.examples[0]), OPS[spec.name]
+    names = list(op.operands) * (len(good.operands) if op.takes_list else 1)
+    for place, name in enumerate(names):
+        shape, dtypes = good.operands[place].shape, op.operands[name]
+        tried = [np.dtype(kind) for kind in ("float64", "float16", "int32", "complex64", "bool")]
         refused = [d for d in tried if d not in dtypes and not (d.kind == dtypes[0].kind == "i")]
-        wrong = [(np.zeros(shape, dtype), dtype.name) for dtype in refused]
-        for operand, word in [*wrong, ("1.0", "str"), (None, "NoneType")]:
+        wrong: list[tuple[Any, str]] = [(np.zeros(shape, dtype), dtype.name) for dtype in refused]
+        wrong += [("1.0", "str"), *[(None, "NoneType")] * (name not in op.optional)]
+        for operand, word in wrong:
             operands = [*good.operands[:place], operand, *good.operands[place + 1 :]]
             yield good.with_operands(operands), word
     yield from ((filled(case), "") for case in spec.misuse)
@@ -131,5 +134,7 @@ _KINDS: dict[str, tuple[Callable[[Spec, Run], Result], str, tuple[str, ...]]] = 
 
 for _spec in SPECS.values():
     for _kind, (_check, _proves, _needs) in _KINDS.items():
+        if _kind == "gradient" and _spec.gradient is None:
+            continue
         _register = gate(f"op.{_spec.name}.{_kind}", _proves.format(op=_spec.name), _needs)
         _register(partial(_check, _spec))

@@ -1,6 +1,7 @@
-"""Real training: an MLP on the UCI handwritten digits."""
+"""Real training: an MLP and a CNN on the UCI handwritten digits, and a transformer."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,24 +16,38 @@ from samebits.verify.result import Measure, Result, judged
 _LOSS_BOUND, _WEIGHT_BOUND = 1e-4, 1e-4
 
 
-@gate(
-    "training.digits",
-    "An MLP learns the digits. Two processes that differ in engine, thread count and hash seed "
-    "give the golden's weights, optimizer state and loss at every step.",
-)
-def digits(run: Run) -> Result:
+def _learns(name: str, least: float, run: Run) -> Result:
     with TwoProcesses() as pair:
-        runs = pair.run("training.digits")
-    right = min(recording.figures["right"] for recording in runs.values())
-    accuracy = Measure("held-out accuracy", right / training.DIGITS_HELD_OUT, ">=", 0.95)
-    result = against_golden("training.digits", runs, measures=[accuracy])
+        runs = pair.run(name)
+        share = min(r.figures["right"] / r.figures["asked"] for r in runs.values())
+        accuracy = Measure("held-out accuracy", share, ">=", least)
+        result = against_golden(name, runs, pair.retrace, measures=[accuracy])
     steps = min(map(len, result.curves.values()))
     return replace(result, summary=f"{steps} steps; {result.summary}")
 
 
+def _register(name: str, learns: str, least: float, recorded: str) -> None:
+    proves = (
+        f"{learns}. Two processes that differ in engine, thread count and hash seed give the "
+        f"golden's {recorded}."
+    )
+    gate(name, proves)(partial(_learns, name, least))
+
+
+_SAMPLED = "loss at every step, and its weights and optimizer state at every 25th"
+_register(
+    "training.digits",
+    "An MLP learns the digits",
+    0.95,
+    "weights, optimizer state and loss at every step",
+)
+_register("training.cnn", "A CNN with batch norm and dropout learns the digits", 0.97, _SAMPLED)
+_register("training.transformer", "A language model learns to finish palindromes", 0.95, _SAMPLED)
+
+
 @gate(
     "training.digits_torch",
-    "The same run in PyTorch, in binary64 and from the same weights, stays close at every step.",
+    "The MLP's run in PyTorch, in binary64 and from the same weights, stays close at every step.",
     needs=("torch",),
 )
 def digits_in_torch(run: Run) -> Result:

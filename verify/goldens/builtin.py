@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from samebits.reference import Tensor, engine, ops, optim, random
+from samebits.reference import engine, ops, random
 from samebits.reference.native.memory import Array
-from samebits.verify import calls
-from samebits.verify.goldens import training
+from samebits.verify import calls, extras
+from samebits.verify.goldens import llama, networks, optimizers, training
 from samebits.verify.goldens.store import Recording
 from samebits.verify.specs import SPECS
 from samebits.verify.specs.cases import Case
@@ -20,13 +20,6 @@ _FILLS: dict[str, Callable[..., Array]] = {
     "normal": lambda shape, **key: ops.mul(random.normal(shape, **key), 4),
     "positive": lambda shape, **key: ops.mul(random.uniform(shape, **key), 8),
     "raw": lambda shape, **key: random.bits(shape, **key).view(np.float32),
-}
-OPTIMIZERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "sgd": ("SGD", {"lr": 0.05}),
-    "sgd_momentum": ("SGD", {"lr": 0.05, "momentum": 0.9, "dampening": 0.1, "weight_decay": 0.01}),
-    "sgd_nesterov": ("SGD", {"lr": 0.05, "momentum": 0.9, "nesterov": True}),
-    "adam": ("Adam", {"lr": 0.01, "weight_decay": 0.01}),
-    "adamw": ("AdamW", {"lr": 0.01, "betas": (0.8, 0.95), "eps": 1e-6, "weight_decay": 0.1}),
 }
 
 
@@ -51,19 +44,6 @@ def _op(name: str) -> Recording:
     return recording
 
 
-def _optimizer(name: str) -> Recording:
-    kind, settings = OPTIMIZERS[name]
-    weights = {"p": Tensor(random.normal(1031, seed=0), requires_grad=True)}
-    optimizer, recording = getattr(optim, kind)(weights, **settings), Recording()
-    scales = ops.exp(ops.mul(random.normal(1031, seed=1), 12))
-    for step in range(1, 31):
-        weights["p"].grad = ops.mul(random.normal(1031, seed=2, stream=step), scales)
-        optimizer.step()
-        if step in (1, 2, 3, 30):
-            training.add_step(recording, step, weights, optimizer)
-    return recording
-
-
 def _stream() -> Recording:
     recording = Recording()
     for seed, stream, start in ((0, 0, 0), (2**64 - 1, 2**40 + 3, 2**34 - 5)):
@@ -78,13 +58,25 @@ def _stream() -> Recording:
 GOLDENS: dict[str, Callable[[], Recording]] = {
     "training.line": training.fit_line,
     "training.digits": training.train_digits,
+    "training.cnn": networks.train_cnn,
+    "training.transformer": networks.train_transformer,
     "random": _stream,
-    **{f"optim.{name}": partial(_optimizer, name) for name in OPTIMIZERS},
+    **optimizers.GOLDENS,
+    **llama.GOLDENS,
     **{f"op.{name}": partial(_op, name) for name in SPECS},
 }
+# Those that run only when named, because they download.
+OPT_IN: dict[str, Callable[[], Recording]] = {**llama.OPT_IN}
+# The modules of an extra that a golden of either kind imports.
+NEEDS: dict[str, tuple[str, ...]] = {**llama.NEEDS}
+
+
+def unmet_need(name: str) -> str | None:
+    """Why this golden cannot be made here, if it cannot."""
+    return extras.missing(NEEDS.get(name, ()))
 
 
 def make(name: str, engine_name: str, threads: int) -> dict[str, Any]:
     """One run, as JSON, so that a worker can return it."""
     with engine(engine_name, threads), calls.eager_threads():
-        return asdict(GOLDENS[name]())
+        return asdict((GOLDENS | OPT_IN)[name]())

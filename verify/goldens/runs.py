@@ -1,14 +1,20 @@
 """Two independent runs, and their comparison with each other and with a golden."""
 
-from concurrent.futures import ThreadPoolExecutor
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Self
 
-from samebits.verify.goldens import builtin, store
+from samebits.verify.goldens import builtin, outlines, store
+from samebits.verify.goldens.outlines import Outline
 from samebits.verify.goldens.store import GoldenError, Recording, differences
 from samebits.verify.result import Result, judged
-from samebits.verify.workers import Worker
+from samebits.verify.workers import Worker, calling_threads
 
 Runs = dict[str, Recording]
+# Makes a golden's runs again, traced. That is slower, so it is done only to explain a failure.
+Retrace = Callable[[str], dict[str, Outline]]
 
 # Engine, threads and hash seed.
 _SETTINGS = (("soft", 1, "1"), ("fast", 3, "2"))
@@ -19,31 +25,39 @@ class TwoProcesses:
 
     def __enter__(self) -> Self:
         self._workers = [Worker(PYTHONHASHSEED=seed) for _, _, seed in _SETTINGS]
-        self._threads = ThreadPoolExecutor(len(_SETTINGS))
+        self._stack = ExitStack()
+        self._threads = self._stack.enter_context(calling_threads(self._workers, len(_SETTINGS)))
         return self
 
     def __exit__(self, *_: object) -> None:
-        for worker in self._workers:
-            worker.kill()
-        self._threads.shutdown()
-        for worker in self._workers:
-            worker.close()
+        self._stack.close()
 
     def run(self, name: str) -> Runs:
+        return {label: Recording(**made) for label, made in self._both(builtin.make, name).items()}
+
+    def retrace(self, name: str) -> dict[str, Outline]:
+        return {label: Outline(**made) for label, made in self._both(outlines.make, name).items()}
+
+    def _both(self, make: Callable[[str, str, int], Any], name: str) -> dict[str, Any]:
         pending = {
             f"{engine} engine, threads={threads}, hash seed {seed}": self._threads.submit(
-                worker.call, builtin.make, name, engine, threads
+                worker.call, make, name, engine, threads
             )
             for worker, (engine, threads, seed) in zip(self._workers, _SETTINGS, strict=True)
         }
-        return {label: Recording(**future.result()) for label, future in pending.items()}
+        return {label: future.result() for label, future in pending.items()}
+
+
+def _both_here(make: Callable[[str, str, int], Any], name: str) -> dict[str, Any]:
+    return {f"{engine} engine": make(name, engine, threads) for engine, threads, _ in _SETTINGS}
 
 
 def in_this_process(name: str) -> Runs:
-    return {
-        f"{engine} engine": Recording(**builtin.make(name, engine, threads))
-        for engine, threads, _ in _SETTINGS
-    }
+    return {label: Recording(**made) for label, made in _both_here(builtin.make, name).items()}
+
+
+def _retrace_here(name: str) -> dict[str, Outline]:
+    return {label: Outline(**made) for label, made in _both_here(outlines.make, name).items()}
 
 
 def _mismatch(subject: str, found: list[str]) -> list[str]:
@@ -64,9 +78,11 @@ def disagreements(runs: Runs) -> list[str]:
     ]
 
 
-def against_golden(name: str, runs: Runs, **extras: Any) -> Result:
+def against_golden(
+    name: str, runs: Runs, retrace: Retrace = _retrace_here, **extras: Any
+) -> Result:
     """Whether the runs agree with each other and with the golden. This never writes."""
-    problems = disagreements(runs)
+    problems, golden = disagreements(runs), None
     facts = {f"digest, {label}": run.digest() for label, run in runs.items()}
     try:
         golden = store.load(name)
@@ -81,4 +97,29 @@ def against_golden(name: str, runs: Runs, **extras: Any) -> Result:
     }
     count = min(len(run.entries) for run in runs.values())
     what = f"digests compared between {len(runs)} runs and the golden"
-    return judged(count, what, problems=problems, facts=facts, curves=curves, **extras)
+    result = judged(count, what, problems=problems, facts=facts, curves=curves, **extras)
+    return with_divergence(result, name, runs, golden, retrace) if problems else result
+
+
+def with_divergence(
+    result: Result, name: str, runs: Runs, golden: Recording | None, retrace: Retrace
+) -> Result:
+    """A failed result, with the first step and op at which a training run went its own way."""
+    wanted = golden or next(iter(runs.values()))
+    entries = sorted(found for run in runs.values() for found in differences(run, wanted)[:1])
+    if not entries or not outlines.is_kept(name):
+        return result
+    traced, stored = retrace(name), outlines.matching(name, golden) if golden else None
+    place = outlines.first_divergence(traced, stored)
+    if place is None:
+        if not (step := re.match(r"step 0*(\d+)/", entries[0])):
+            return result
+        place = f"step {step[1]} at the latest; tracing the runs again showed no op that differs"
+    elif {outline.digest for outline in traced.values()} - {r.digest() for r in runs.values()}:
+        place += "; this was found in traced runs that did not repeat the first runs' bits"
+    return replace(
+        result,
+        summary=f"{result.summary}; first divergence: {place}",
+        problems=[f"{result.problems[0]}\nfirst divergence: {place}", *result.problems[1:]],
+        facts=result.facts | {"first divergence": place},
+    )

@@ -1,4 +1,7 @@
-"""Golden files: sorted, versioned JSON with one line for each array. See docs/formats.md."""
+"""Golden files: sorted, versioned JSON with one line for each array. See docs/formats.md.
+
+The pytest plugin reads and writes them with neither NumPy nor the reference loaded.
+"""
 
 import json
 import re
@@ -6,10 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from samebits.reference import NUMERICS_VERSION
-from samebits.verify.digests import digest
+from samebits import verify
+from samebits.verify.environment import numerics_version
 from samebits.verify.files import write_atomically
 
 FORMAT, VERSION = "samebits.golden", 1
@@ -21,6 +22,10 @@ Entry = dict[str, Any]
 
 class GoldenError(Exception):
     """A golden that cannot be used. The message says why."""
+
+
+class MissingGolden(GoldenError):
+    """A golden that has no file."""
 
 
 class NewerGolden(GoldenError):
@@ -36,9 +41,11 @@ class Recording:
     figures: dict[str, Any] = field(default_factory=dict)  # For gates. Neither stored nor compared.
 
     def add(self, key: str, value: Any) -> None:
+        import numpy as np
+
         array = np.asarray(value)
         self.entries[key] = {
-            "digest": digest(array),
+            "digest": verify.digest(array),
             "dtype": array.dtype.name,
             "shape": list(array.shape),
         }
@@ -46,7 +53,7 @@ class Recording:
             self.entries[key]["bits"] = f"{int(array.view(np.uint32)):#010x}"
 
     def digest(self) -> str:
-        return digest({key: entry["digest"] for key, entry in self.entries.items()})
+        return verify.digest({key: entry["digest"] for key, entry in self.entries.items()})
 
 
 def differences(got: Recording, wanted: Recording) -> list[str]:
@@ -81,23 +88,28 @@ def render(name: str, recording: Recording) -> str:
         "format": json.dumps(FORMAT),
         "name": json.dumps(name),
         "notes": section(recording.notes),
-        "numerics": NUMERICS_VERSION,
+        "numerics": numerics_version(),
         "version": VERSION,
     }
     return "{\n" + ",\n".join(f'  "{key}": {text}' for key, text in fields.items()) + "\n}\n"
 
 
 def save(name: str, recording: Recording, folder: Path = BUILT_IN) -> None:
-    write_atomically(path_of(name, folder), render(name, recording))
+    """Afterwards the file is the new golden or, if the writer dies, what it was before."""
+    path, content = path_of(name, folder), render(name, recording)
+    if len(content) > _LARGEST_FILE:
+        raise OSError(f"golden {path} would be larger than {_LARGEST_FILE >> 20} MiB")
+    write_atomically(path, content)
 
 
-def load(name: str, folder: Path = BUILT_IN) -> Recording:
+def load(name: str, folder: Path = BUILT_IN, command: str = "") -> Recording:
+    """An error gives `command` as the way to record the golden; by default, a built-in one's."""
     path = path_of(name, folder)
-    remedy = f"`samebits golden update {name}`"
+    remedy = f"`{command or f'samebits golden update {name}'}`"
     try:
         return _parse(name, _read(path))
     except FileNotFoundError:
-        raise GoldenError(f"golden {path} is missing; record it with {remedy}") from None
+        raise MissingGolden(f"golden {path} is missing; record it with {remedy}") from None
     except NewerGolden as error:
         raise NewerGolden(f"golden {path} is newer than this samebits: {error}") from None
     except GoldenError as error:
@@ -111,9 +123,10 @@ def _read(path: Path) -> Any:
     if path.stat().st_size > _LARGEST_FILE:
         raise ValueError(f"it is larger than {_LARGEST_FILE >> 20} MiB")
     content = path.read_bytes()
-    if re.search(rb"^(<<<<<<<|>>>>>>>)", content, re.MULTILINE):
+    text = content.decode(json.detect_encoding(content))  # This drops a BOM.
+    if re.search(r"^(<{7}|={7}|>{7})", text, re.MULTILINE):
         raise ValueError("it holds merge-conflict markers")
-    return json.loads(content, object_pairs_hook=_without_repeats)  # Bytes may have a BOM.
+    return json.loads(text, object_pairs_hook=_without_repeats)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -126,7 +139,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _parse(name: str, data: Any) -> Recording:
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise ValueError(f'it is not marked "format": "{FORMAT}"')
-    for key, known in (("version", VERSION), ("numerics", NUMERICS_VERSION)):
+    for key, known in (("version", VERSION), ("numerics", numerics_version())):
         if type(data.get(key)) is not int or data[key] < 1:
             raise ValueError(f'its "{key}" is not a positive integer')
         if data[key] > known:

@@ -65,9 +65,9 @@ class Digits:
         self.held_out = images[:DIGITS_HELD_OUT], labels[:DIGITS_HELD_OUT]
         self._images, self._labels = images[DIGITS_HELD_OUT:], labels[DIGITS_HELD_OUT:]
 
-    def batches(self) -> Iterator[tuple[Array, Array]]:
+    def batches(self, epochs: int = DIGITS_EPOCHS) -> Iterator[tuple[Array, Array]]:
         """Whole batches only, shuffled anew for each epoch."""
-        for epoch in range(DIGITS_EPOCHS):
+        for epoch in range(epochs):
             order = random.permutation(len(self._labels), seed=DIGITS_SEED, stream=100 + epoch)
             for start in range(0, len(order) - DIGITS_BATCH + 1, DIGITS_BATCH):
                 chosen = order[start : start + DIGITS_BATCH]
@@ -108,5 +108,5 @@ def train_digits() -> Recording:
     images, labels = data.held_out
     with no_grad():
         right = int(np.count_nonzero(model(images).data.argmax(axis=1) == labels))
-    recording.figures = {"losses": losses, "right": right}
+    recording.figures = {"losses": losses, "right": right, "asked": len(labels)}
     return recording

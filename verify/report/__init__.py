@@ -1,48 +1,41 @@
-"""The report: index.html for people, and gates.json for programs."""
+"""The report: index.html for people, gates.json and junit.xml for programs, and a CI summary."""
 
 import json
+import os
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from itertools import groupby
 from pathlib import Path
-
-import jinja2
 
 from samebits.verify import environment
 from samebits.verify.files import write_atomically
-from samebits.verify.gates import GATES
-from samebits.verify.report.charts import loss_chart
-from samebits.verify.result import Result, Tally, Verdict, figure
+from samebits.verify.report import junit, markdown, page
+from samebits.verify.report.families import is_gate
+from samebits.verify.result import Result, Tally
 
 FORMAT, VERSION = "samebits.gates", 1
 
-_FAMILIES = {
-    "training": "Training",
-    "f32": "Soft binary32",
-    "function": "Correct rounding",
-    "engines": "Engines",
-    "op": "Ops",
-    "autograd": "Autograd",
-    "optim": "Optimizers",
-    "random": "Random numbers",
-}
 
+def _in_order(results: list[Result]) -> tuple[list[Result], int]:
+    """Gates in their own order and then tests by name, with the count of gates left out."""
+    if not any(map(is_gate, results)):  # Users' tests alone need not load the reference.
+        return sorted(results, key=lambda result: result.name), 0
+    from samebits.verify.gates import GATES
 
-def _family(result: Result) -> str:
-    return _FAMILIES.get(result.name.partition(".")[0], _FAMILIES["training"])
+    places = {name: place for place, name in enumerate(GATES)}
+    ordered = sorted(results, key=lambda r: (places.get(r.name, len(places)), r.name))
+    return ordered, len(GATES.keys() - {result.name for result in results})
 
 
 def write(folder: Path, results: Iterable[Result], *, full: bool, strict: bool) -> Path:
-    """Write both files, and return the page's path."""
-    places = {name: place for place, name in enumerate(GATES)}
-    ordered = sorted(results, key=lambda result: places.get(result.name, len(places)))
+    """Write every file, and return the page's path."""
+    ordered, left_out = _in_order(list(results))
     tally = Tally.of(ordered, strict)
     data = {
         "format": FORMAT,
         "version": VERSION,
         "verdict": str(tally.verdict),
         "counts": {"passed": tally.passed, "failed": tally.failed, "not_run": tally.not_run},
-        "left_out": len(GATES.keys() - {result.name for result in ordered}),
+        "left_out": left_out,
         "size": "full" if full else "quick",
         "strict": strict,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -50,27 +43,9 @@ def write(folder: Path, results: Iterable[Result], *, full: bool, strict: bool) 
         "gates": [result.to_json() for result in ordered],
     }
     write_atomically(folder / "gates.json", json.dumps(data, indent=1, allow_nan=False) + "\n")
-    write_atomically(folder / "index.html", _page(ordered, tally, data))
+    write_atomically(folder / "junit.xml", junit.render(ordered, tally))
+    write_atomically(folder / "index.html", page.render(ordered, tally, data))
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(summary).open("a", encoding="utf-8") as file:
+            file.write(markdown.render(ordered, tally, left_out))
     return folder / "index.html"
-
-
-def _page(results: list[Result], tally: Tally, run: dict[str, object]) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"figure": figure, "loss_chart": loss_chart}
-    by_verdict = {verdict: [r for r in results if r.verdict is verdict] for verdict in Verdict}
-    order = list(_FAMILIES.values())
-    passes = sorted(by_verdict[Verdict.PASS], key=lambda result: order.index(_family(result)))
-    return templates.get_template("page.html").render(
-        run=run,
-        tally=tally,
-        failures=by_verdict[Verdict.FAIL],
-        not_run=by_verdict[Verdict.NOT_RUN],
-        families=[(title, list(group)) for title, group in groupby(passes, _family)],
-        sweeps=[result for result in results if "swept" in result.facts],
-    )

@@ -1,43 +1,121 @@
-"""Geometry for the report's charts. The template turns it into SVG."""
+"""Geometry for the report's charts. The templates turn it into SVG and bars."""
 
 import math
+import re
+import statistics
 from dataclasses import dataclass
+from itertools import zip_longest
 
-WIDTH, HEIGHT = 640, 220
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, WIDTH - 20, 10, HEIGHT - 26
+from samebits.verify.result import ULP_BINS, Result, Verdict
+
+WIDTH, HEIGHT = 480, 190
+LEFT, RIGHT, TOP, BOTTOM = 44, WIDTH - 16, 16, HEIGHT - 24
+_TIME_BINS = 24
+
+Ticks = list[tuple[float, str]]
 
 
 @dataclass(frozen=True)
-class Chart:
+class Losses:
     lines: dict[str, str]  # The points of each polyline, by label.
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    width: int = WIDTH
-    height: int = HEIGHT
-    left: int = _LEFT
-    right: int = _RIGHT
+    x_ticks: Ticks
+    y_ticks: Ticks
+    divergence: tuple[float, int] | None  # Its place and its step.
 
 
-def loss_chart(curves: dict[str, list[float]]) -> Chart | None:
+def _first_divergence(result: Result) -> int | None:
+    """The step that the gate names, or else the first at which a failed gate's curves differ."""
+    if named := re.match(r"step (\d{1,9})\b", result.facts.get("first divergence", "")):
+        return int(named[1])
+    if result.verdict is not Verdict.FAIL:
+        return None
+    steps = enumerate(zip_longest(*result.curves.values()), 1)
+    return next((step for step, losses in steps if len(set(map(repr, losses))) > 1), None)
+
+
+def losses(result: Result) -> Losses | None:
     """Loss by step, on a logarithmic scale. What that cannot show, such as NaN, is left out."""
     points = {
         label: [(step, math.log10(y)) for step, y in enumerate(curve, 1) if 0 < y < math.inf]
-        for label, curve in curves.items()
+        for label, curve in result.curves.items()
     }
     levels = [level for line in points.values() for _, level in line]
     if not levels:
         return None
     low, high = math.floor(min(levels)), math.floor(max(levels)) + 1
-    steps = max(map(len, curves.values()))
+    steps, parted = max(map(len, result.curves.values())), _first_divergence(result)
 
     def x(step: int) -> float:
-        return round(_LEFT + (_RIGHT - _LEFT) * (step - 1) / max(steps - 1, 1), 1)
+        return round(LEFT + (RIGHT - LEFT) * (step - 1) / max(steps - 1, 1), 1)
 
     def y(level: float) -> float:
-        return round(_BOTTOM - (_BOTTOM - _TOP) * (level - low) / (high - low), 1)
+        return round(BOTTOM - (BOTTOM - TOP) * (level - low) / (high - low), 1)
 
-    return Chart(
+    return Losses(
         {label: " ".join(f"{x(s)},{y(v)}" for s, v in line) for label, line in points.items()},
         [(x(step), str(step)) for step in sorted({max(steps * i // 4, 1) for i in range(5)})],
         [(y(level), f"1e{level}") for level in range(low, high + 1, (high - low) // 6 + 1)],
+        None if parted is None else (x(min(max(parted, 1), steps)), parted),
     )
+
+
+@dataclass(frozen=True)
+class Times:
+    bars: list[tuple[float, float, float, float]]  # Left, top, width and height.
+    x_ticks: Ticks
+    y_ticks: Ticks
+    median: tuple[float, str]
+    count: int
+
+
+def _duration(microseconds: float) -> str:
+    scale, unit = (
+        (1e6, "s") if microseconds >= 1e6 else (1e3, "ms") if microseconds >= 1e3 else (1, "µs")
+    )
+    return f"{microseconds / scale:.4g} {unit}"
+
+
+def times(samples: list[float]) -> Times | None:
+    """A histogram of times in microseconds, over their own range."""
+    if not (finite := [sample for sample in samples if math.isfinite(sample)]):
+        return None
+    margin = (max(finite) - min(finite)) / 20 or 1
+    low, span = min(finite) - margin, max(finite) - min(finite) + 2 * margin
+    counts = [0] * _TIME_BINS
+    for sample in finite:
+        counts[min(int((sample - low) / span * _TIME_BINS), _TIME_BINS - 1)] += 1
+    width, unit = (RIGHT - LEFT) / _TIME_BINS, (BOTTOM - TOP) / max(counts)
+
+    def tick(time: float) -> tuple[float, str]:
+        return round(LEFT + (RIGHT - LEFT) * (time - low) / span, 1), _duration(time)
+
+    return Times(
+        [
+            (LEFT + i * width, BOTTOM - n * unit, width - 1, n * unit)
+            for i, n in enumerate(counts)
+            if n
+        ],
+        [tick(time) for time in sorted({min(finite), low + span / 2, max(finite)})],
+        [(BOTTOM, "0"), (TOP, str(max(counts)))],
+        tick(statistics.median(finite)),
+        len(finite),
+    )
+
+
+def has_errors(ulps: dict[str, list[int]]) -> bool:
+    return any(any(counts[1:]) for counts in ulps.values())
+
+
+def shares(counts: list[int]) -> list[tuple[str, float]]:
+    """Each bin's name, and its percentage."""
+    return [(name, 100 * n / max(sum(counts), 1)) for name, n in zip(bins(), counts, strict=False)]
+
+
+def bins() -> list[str]:
+    lows = [0, *(high + 1 for high in ULP_BINS)]
+    named = [str(a) if a == b else f"{a}-{b}" for a, b in zip(lows, ULP_BINS, strict=False)]
+    return [*named, f"{lows[-1]}+"]
+
+
+def columns(grid: dict[str, dict[str, str]]) -> list[str]:
+    return list({column: None for row in grid.values() for column in row})

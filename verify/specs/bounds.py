@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from samebits.reference.native.memory import Array
+from samebits.verify.oracles import ieee
 from samebits.verify.oracles.rounding import (
     INF,
     LAYOUTS,
@@ -35,7 +36,9 @@ def each(function: Callable[..., Any], *arrays: Any) -> Array:
 
 
 def reals(array: Array) -> Array:
-    """The exact values of an array of any of our dtypes."""
+    """The exact values of an array of any of our dtypes. A bool stays one."""
+    if array.dtype == bool:
+        return array
     if array.dtype.name not in LAYOUTS:
         return each(mp.mpf, array)
     layout = LAYOUTS[array.dtype.name]
@@ -85,6 +88,10 @@ class Expected:
         return Expected(self.value, each(lambda t, no: INF if no else t, self.tolerance, uncovered))
 
 
+def exactly(value: Any) -> Expected:
+    return Expected(value, ZERO)
+
+
 def within(value: Any, roundings: int, scale: Any = None, underflows: Any = 0.5) -> Expected:
     """`roundings` relative to `scale`, by default the value's size, and `underflows` TINYs."""
     scale = size(value) if scale is None else scale
@@ -114,6 +121,12 @@ def summed(terms: Expected, axes: tuple[int, ...]) -> Expected:
     scale = total(size(terms.value), axes) + size(inherited)
     own = accumulated(total(terms.value, axes), depth(count), scale)
     return Expected(own.value, own.tolerance + inherited)
+
+
+def averaged(whole: Expected, count: int) -> Expected:
+    """A sum that has an error of its own, over a count."""
+    own = within(each(ieee.div, whole.value, mp.mpf(count)), 2)
+    return Expected(own.value, own.tolerance + whole.tolerance / max(count, 1))
 
 
 def unbroadcast(gradient: Expected, shape: tuple[int, ...]) -> Expected:

@@ -24,6 +24,14 @@ class Case:
     def with_operands(self, operands: Sequence[Any]) -> "Case":
         return Case(*operands, **self.options)
 
+    def map(self, change: Callable[[Any], Any]) -> "Case":
+        """The case with each operand that is not left out changed."""
+        return self.with_operands([None if x is None else change(x) for x in self.operands])
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [x for x in self.operands if x is not None]
+
     def __repr__(self) -> str:
         options = [f"{name}={value!r}" for name, value in self.options.items()]
         return f"({', '.join([*map(_described, self.operands), *options])})"
@@ -105,6 +113,12 @@ class Draw:
         kinds = _TAME_KINDS if self.level == "tame" else [*_KINDS, "awkward", "awkward"]
         rows = np.stack([_KINDS[kind](rng, count).astype(np.float32) for kind in kinds])
         return rows[rng.integers(0, len(kinds), count), np.arange(count)].reshape(shape)
+
+    def maybe(self, shape: Shape) -> Array | None:
+        """An optional weight or bias: mostly ordinary, so as not to drown what is under test."""
+        if self.chance(0.3):
+            return None
+        return self.floats(shape) if self.chance(0.2) else self.floats(shape, "normal")
 
     def cotangent(self, shape: Shape) -> Array:
         """Random, since a cotangent of ones hides whole classes of wrong gradient."""

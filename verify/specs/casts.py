@@ -28,8 +28,16 @@ def _case(draw: Draw) -> Case:
     shape = draw.shape()
     if draw.level == "tame" or draw.chance(0.5):
         return Case(draw.mixed_floats(shape), dtype=draw.random.choice(DTYPES))
+    if draw.chance(0.1):
+        return Case(
+            np.asarray(draw.generator().random(shape) < 0.5), dtype=draw.random.choice(DTYPES)
+        )
     source, target = draw.random.choice(PAIRS)
     return Case(awkward(draw.generator(), math.prod(shape), source).reshape(shape), dtype=target)
+
+
+def _numbers(x: Array) -> Array:
+    return each(mp.mpf, x) if x.dtype == bool else x
 
 
 def _truncated(x: Any, dtype: str) -> Array:
@@ -37,15 +45,15 @@ def _truncated(x: Any, dtype: str) -> Array:
 
 
 def _value(x: Any, dtype: str) -> Expected:
+    x = _numbers(x)
     if dtype not in LAYOUTS:
         return Expected(each(mp.mpf, _truncated(x, dtype)), ZERO)
     return Expected(reals(nearest(x, dtype)), ZERO)
 
 
 def _bits(x: Array, dtype: str) -> Array:
-    return (
-        nearest(reals(x), dtype) if dtype in LAYOUTS else _truncated(reals(x), dtype).astype(dtype)
-    )
+    x = _numbers(reals(x))
+    return nearest(x, dtype) if dtype in LAYOUTS else _truncated(x, dtype).astype(dtype)
 
 
 def _twin(torch: Any, x: Any, dtype: str) -> Any:
@@ -63,6 +71,7 @@ register(
         _twin,
         [Case((1041,), dtype=dtype) for dtype in DTYPES],
         bits=_bits,
+        twin_is_stock=False,
         part=some_elements,
         misuse=[
             Case((2,), dtype="complex64"),

@@ -1,5 +1,6 @@
 """Specs of the elementwise arithmetic, and the defaults that every elementwise op shares."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,18 +9,27 @@ import numpy as np
 from samebits.verify import patterns
 from samebits.verify.oracles import ieee
 from samebits.verify.oracles.rounding import ONE, ZERO, Real
-from samebits.verify.specs.bounds import Expected, each, nearest, reals, size, through_slope, within
+from samebits.verify.specs.bounds import (
+    Expected,
+    each,
+    exactly,
+    nearest,
+    reals,
+    size,
+    through_slope,
+    within,
+)
 from samebits.verify.specs.cases import Case, Draw
 from samebits.verify.specs.spec import Part, Spec, register
 
-_EXAMPLES = {
+EXAMPLES = {
     1: [Case((3, 347)), Case(())],
     2: [Case((3, 347), (3, 347)), Case((5, 1, 9), (7, 1)), Case((), (37,))],
     3: [Case((3, 347), (3, 347), (3, 347)), Case((5, 1, 9), (7, 1), (9,))],
 }
 
 
-def _case(draw: Draw, arity: int) -> Case:
+def elementwise_case(draw: Draw, arity: int) -> Case:
     shape = draw.shape()
     if draw.level != "tame" and draw.chance(0.4):
         related = patterns.operands(draw.generator(), int(np.prod(shape)), arity)
@@ -30,37 +40,33 @@ def _case(draw: Draw, arity: int) -> Case:
 
 
 def some_elements(case: Case, draw: Draw) -> Part | None:
-    operands = np.broadcast_arrays(*case.operands)
-    if operands[0].size <= 1:
+    shape = np.broadcast_shapes(*(x.shape for x in case.arrays))
+    if (count := math.prod(shape)) <= 1:
         return None
-    chosen = draw.generator().permutation(operands[0].size)[: draw.random.choice([1, 5, 35])]
-    index = np.unravel_index(chosen, operands[0].shape)
-    return case.with_operands([operand[index] for operand in operands]), index
+    chosen = draw.generator().permutation(count)[: draw.random.choice([1, 5, 35])]
+    index = np.unravel_index(chosen, shape)
+    return case.map(lambda x: np.broadcast_to(x, shape)[index]), index
 
 
 def elementwise(
     name: str,
     arity: int,
     exact: Callable[..., Real],
-    gradient: Callable[..., Sequence[Expected]],
+    gradient: Callable[..., Sequence[Expected]] | None,
     twin: Callable[..., Any] | None = None,
     **overrides: Any,
 ) -> None:
     """Register the spec of a correctly rounded op, from its definition on scalars."""
     fields: dict[str, Any] = {
-        "case": lambda draw: _case(draw, arity),
+        "case": lambda draw: elementwise_case(draw, arity),
         "value": lambda *operands: within(each(exact, *operands), 1),
         "bits": lambda *operands: nearest(each(exact, *map(reals, operands))),
         "twin": twin or (lambda torch, *tensors: getattr(torch, name)(*tensors)),
-        "examples": _EXAMPLES[arity],
+        "examples": EXAMPLES[arity],
         "part": some_elements,
         "misuse": [Case(*[(2, 3)] * (arity - 1), (4,))] * (arity > 1),
     }
     register(Spec(name, gradient=gradient, **fields | overrides))
-
-
-def _exactly(value: Any) -> Expected:
-    return Expected(value, ZERO)
 
 
 def _div_gradient(g: Any, a: Any, b: Any) -> list[Expected]:
@@ -70,22 +76,23 @@ def _div_gradient(g: Any, a: Any, b: Any) -> list[Expected]:
     return [within(each(ieee.div, g, b), 1), through_slope(g, slope, 3, underflows=underflows)]
 
 
-elementwise("add", 2, ieee.add, lambda g, a, b: [_exactly(g), _exactly(g)])
-elementwise("sub", 2, ieee.sub, lambda g, a, b: [_exactly(g), _exactly(-g)])
+elementwise("add", 2, ieee.add, lambda g, a, b: [exactly(g), exactly(g)])
+elementwise("sub", 2, ieee.sub, lambda g, a, b: [exactly(g), exactly(-g)])
 elementwise("mul", 2, ieee.mul, lambda g, a, b: [within(g * b, 1), within(g * a, 1)])
 elementwise("div", 2, ieee.div, _div_gradient)
 elementwise(
     "fma",
     3,
     ieee.fma,
-    lambda g, a, b, c: [within(g * b, 1), within(g * a, 1), _exactly(g)],
+    lambda g, a, b, c: [within(g * b, 1), within(g * a, 1), exactly(g)],
     lambda torch, a, b, c: a * b + c,
+    twin_is_stock=False,
 )
 elementwise(
     "neg",
     1,
     ieee.neg,
-    lambda g, x: [_exactly(-g)],
+    lambda g, x: [exactly(-g)],
     bits=lambda x: np.asarray(x.view(np.uint32) ^ np.uint32(1 << 31)).view(np.float32),
 )
 elementwise(
@@ -98,5 +105,5 @@ elementwise(
     "relu",
     1,
     lambda x: ieee.maximum(x, ZERO),
-    lambda g, x: [_exactly(each(lambda g, x: ZERO if x <= 0 else g, g, x))],
+    lambda g, x: [exactly(each(lambda g, x: ZERO if x <= 0 else g, g, x))],
 )

@@ -8,24 +8,33 @@ import numpy as np
 from samebits.reference.native.memory import Array
 from samebits.verify.oracles import ieee
 from samebits.verify.oracles.rounding import ZERO, Real, mp
-from samebits.verify.specs.bounds import Expected, depth, each, size, summed, total, within
+from samebits.verify.specs.bounds import (
+    Expected,
+    averaged,
+    depth,
+    each,
+    size,
+    summed,
+    total,
+    within,
+)
 from samebits.verify.specs.cases import Case, Draw
 from samebits.verify.specs.spec import Part, Spec, register
 
 
-def _gaps(row: Array) -> list[Real]:
+def gaps_below_top(row: Array) -> list[Real]:
     """How far each logit is below the largest. Shifting is exact, and keeps exp in range."""
     top = functools.reduce(ieee.maximum, row, -mp.inf)
     return [mp.fsub(top, x, exact=True) for x in row]
 
 
 def _softmax_row(row: Array) -> list[Real]:
-    weights = [mp.exp(-gap) for gap in _gaps(row)]
+    weights = [mp.exp(-gap) for gap in gaps_below_top(row)]
     whole = mp.fsum(weights)
     return [weight / whole for weight in weights]
 
 
-def _probabilities(x: Array, axis: int) -> Array:
+def probabilities(x: Array, axis: int) -> Array:
     rows = np.moveaxis(x, axis, -1)
     result = np.empty(rows.shape, object)
     for index in np.ndindex(rows.shape[:-1]):
@@ -33,23 +42,23 @@ def _probabilities(x: Array, axis: int) -> Array:
     return np.moveaxis(result, -1, axis)
 
 
-def _logits(draw: Draw, shape: tuple[int, ...]) -> Array:
+def drawn_logits(draw: Draw, shape: tuple[int, ...]) -> Array:
     return draw.floats(shape, "far apart", "masked") if draw.chance(0.3) else draw.floats(shape)
 
 
-def _softmax_case(draw: Draw) -> Case:
+def softmax_case(draw: Draw) -> Case:
     shape = draw.shape(least_rank=1, budget=200)
-    return Case(_logits(draw, shape), axis=draw.random.randrange(-len(shape), len(shape)))
+    return Case(drawn_logits(draw, shape), axis=draw.random.randrange(-len(shape), len(shape)))
 
 
 def _softmax_gradient(g: Array, x: Array, axis: int = -1) -> list[Expected]:
-    y, n = _probabilities(x, axis), x.shape[axis]
+    y, n = probabilities(x, axis), x.shape[axis]
     terms = size(g) + total(size(g * y), axis)
     underflows = 2 * terms + size(y) * total(2 * size(g) + 1, axis) + 1
     return [within(y * (g - total(g * y, axis)), 3 * depth(n) + 13, size(y) * terms, underflows)]
 
 
-def _some_softmax_rows(case: Case, draw: Draw) -> Part | None:
+def some_softmax_rows(case: Case, draw: Draw) -> Part | None:
     (x,) = case.operands
     others = [axis for axis in range(x.ndim) if axis != case.options["axis"] % x.ndim]
     if not others:
@@ -62,12 +71,12 @@ def _some_softmax_rows(case: Case, draw: Draw) -> Part | None:
 register(
     Spec(
         "softmax",
-        _softmax_case,
-        lambda x, axis=-1: within(_probabilities(x, axis), depth(x.shape[axis]) + 5, underflows=2),
+        softmax_case,
+        lambda x, axis=-1: within(probabilities(x, axis), depth(x.shape[axis]) + 5, underflows=2),
         _softmax_gradient,
         lambda torch, x, axis=-1: torch.softmax(x, axis),
         [Case((7, 131)), Case((9, 5, 3), axis=1), Case((4099,))],
-        part=_some_softmax_rows,
+        part=some_softmax_rows,
         misuse=[Case((2, 3), axis=2), Case(()), Case((2, 3), axis=None), Case((2, 3), axis=(0, 1))],
     )
 )
@@ -75,7 +84,7 @@ register(
 
 def _cross_entropy_case(draw: Draw) -> Case:
     *batch, classes = draw.shape(least_rank=1 + draw.chance(0.9), budget=200)
-    logits, rng = _logits(draw, (*batch, max(classes, 1))), draw.generator()
+    logits, rng = drawn_logits(draw, (*batch, max(classes, 1))), draw.generator()
     ignore_index = draw.random.choice([-100, -100, 0])
     targets = np.where(
         rng.random(batch) < 0.4, logits.argmax(-1), rng.integers(0, logits.shape[-1], batch)
@@ -97,7 +106,7 @@ def _wanted(classes: int, target: int, smoothing: float) -> list[Real]:
 
 
 def _row_loss(row: Array, target: int, smoothing: float) -> Real:
-    gaps = _gaps(row)
+    gaps = gaps_below_top(row)
     log_total = mp.log(mp.fsum(mp.exp(-gap) for gap in gaps))
     pairs = zip(_wanted(len(row), target, smoothing), gaps, strict=True)
     return mp.fsum(share * (gap + log_total) for share, gap in pairs if share)
@@ -120,10 +129,8 @@ def _cross_entropy(
     whole = summed(rows.map(lambda x: x[live]), (0,)).map(lambda x: x.reshape(()))
     if reduction == "sum":
         return whole
-    count = mp.mpf(int(live.sum()))
-    own = within(each(ieee.div, whole.value, count), 2)
     overflows = each(lambda v: v > 3.4e38 and mp.isfinite(v), whole.value)
-    return Expected(own.value, own.tolerance + whole.tolerance / max(count, 1)).unless(overflows)
+    return averaged(whole, int(live.sum())).unless(overflows)
 
 
 def _cross_entropy_gradient(

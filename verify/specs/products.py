@@ -1,15 +1,26 @@
-"""The spec of matmul."""
+"""Specs of the matrix products."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from samebits.reference.native.memory import Array
-from samebits.verify.oracles import orders
-from samebits.verify.oracles.rounding import Real, mp
-from samebits.verify.specs.bounds import Expected, accumulated, depth, nearest, reals, size
+from samebits.verify.oracles import ieee, orders
+from samebits.verify.oracles.rounding import Real, mp, rounded
+from samebits.verify.specs.bounds import (
+    Expected,
+    accumulated,
+    depth,
+    each,
+    exactly,
+    nearest,
+    reals,
+    size,
+)
 from samebits.verify.specs.cases import Case, Draw
+from samebits.verify.specs.propagation import Approx
 from samebits.verify.specs.spec import Part, Spec, register
 
 _BLOCK = 4096
@@ -86,5 +97,52 @@ register(
             Case((2, 1, 3), (5, 3, 1)),
             Case((3,), (4,)),
         ],
+    )
+)
+
+
+def product_in_order(a: Array, b: Array, bias: Array | None) -> Array:
+    """The contract's bits of a @ b, and then a bias."""
+    y = _product(orders.dot, a, b)
+    return nearest(y if bias is None else each(lambda v, w: rounded(ieee.add(v, w)), y, bias))
+
+
+def _linear_case(draw: Draw) -> Case:
+    *batch, k, n = draw.shape(least_rank=2, budget=2000 if draw.level == "large" else 400)
+    weight = draw.floats((n, k), "normal") if draw.chance(0.5) else draw.floats((n, k))
+    return Case(draw.floats((*batch, k)), weight, draw.maybe((n,)))
+
+
+def _linear(x: Array, weight: Array, bias: Array | None = None) -> Expected:
+    y = Approx(x[..., None, :]) @ Approx(weight.T)
+    return (y if bias is None else y + Approx(bias)).expected().map(lambda v: v[..., 0, :])
+
+
+def _linear_gradient(g: Array, x: Array, weight: Array, bias: Any = None) -> list[Expected]:
+    rows, of_rows = (v.reshape(math.prod(x.shape[:-1]), v.shape[-1]) for v in (x, g))
+    return [_value(g, weight), _value(of_rows.T, rows), exactly(g)]
+
+
+def _one_linear_row(case: Case, draw: Draw) -> Part | None:
+    x, weight, bias = case.operands
+    if x.ndim < 2 or not len(x):
+        return None
+    row = draw.random.randrange(len(x))
+    return Case(x[row], weight, bias), row
+
+
+register(
+    Spec(
+        "linear",
+        _linear_case,
+        _linear,
+        _linear_gradient,
+        lambda torch, x, weight, bias: torch.nn.functional.linear(x, weight, bias),
+        [Case((3, 5, 300), (67, 300), (67,)), Case((4201,), (3, 4201)), Case((4201, 2), (3, 2))],
+        bits=lambda x, weight, bias: product_in_order(
+            reals(x), reals(weight).T, None if bias is None else reals(bias)
+        ),
+        part=_one_linear_row,
+        misuse=[Case((2, 3), (3, 2)), Case((), (2, 1)), Case((3,), (3,)), Case((3,), (2, 3), (3,))],
     )
 )

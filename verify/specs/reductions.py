@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from samebits.verify.oracles.rounding import ZERO, Real, encode, mp
 from samebits.verify.specs.bounds import (
     Expected,
     accumulated,
+    averaged,
     depth,
     each,
     nearest,
@@ -21,119 +23,139 @@ from samebits.verify.specs.bounds import (
     within,
 )
 from samebits.verify.specs.cases import Case, Draw
-from samebits.verify.specs.spec import Part, Spec, register
-
-
-class _Rows:
-    """An array seen as one row, in row-major order, for each element of a reduction's result."""
-
-    def __init__(self, x: Array, axis: Any = None, keepdims: bool = False) -> None:
-        named = range(x.ndim) if axis is None else np.atleast_1d(axis).astype(int)
-        self.axes = tuple(sorted(int(number) % x.ndim for number in named))
-        self.kept = tuple(1 if a in self.axes else n for a, n in enumerate(x.shape))
-        self.others = [a for a in range(x.ndim) if a not in self.axes]
-        self.shape = self.kept if keepdims else tuple(x.shape[a] for a in self.others)
-        self.count = math.prod(x.shape[a] for a in self.axes)
-        self._rows = x.transpose([*self.others, *self.axes]).reshape(
-            math.prod(self.kept), self.count
-        )
-
-    def reduce(self, function: Callable[[list[Real]], Real]) -> Array:
-        return np.array([function(list(row)) for row in self._rows], object).reshape(self.shape)
-
-
-def _case(draw: Draw, may_be_empty: bool = True) -> Case:
-    x = draw.floats(draw.shape(budget=300, may_be_empty=may_be_empty))
-    axes = [axis - x.ndim * draw.chance(0.3) for axis in range(x.ndim) if draw.chance(0.6)]
-    draw.random.shuffle(axes)
-    axis = None if not axes else axes[0] if draw.chance(0.5) else tuple(axes)
-    return Case(x, axis=axis, keepdims=draw.chance(0.3))
-
-
-def _some_rows(case: Case, draw: Draw) -> Part | None:
-    (x,) = case.operands
-    rows = _Rows(x, **case.options)
-    if not rows.others or not x.size:
-        return None
-    axis = draw.random.choice(rows.others)
-    chosen = draw.generator().permutation(x.shape[axis])[: draw.random.choice([1, 3])]
-    position = axis if case.options["keepdims"] else rows.others.index(axis)
-    return case.with_operands([x.take(chosen, axis)]), (*[slice(None)] * position, chosen)
+from samebits.verify.specs.rows import Rows, in_order, reduction, reduction_case, spread
+from samebits.verify.specs.spec import Part
 
 
 def _sum(x: Array, **options: Any) -> Expected:
-    rows = _Rows(x, **options)
-    scale = _Rows(size(x), **options).reduce(mp.fsum)
+    rows = Rows(x, **options)
+    scale = Rows(size(x), **options).reduce(mp.fsum)
     return accumulated(rows.reduce(mp.fsum), depth(rows.count), scale)
 
 
 def _mean(x: Array, **options: Any) -> Expected:
-    count, whole = mp.mpf(_Rows(x, **options).count), _sum(x, **options)
-    own = within(each(ieee.div, whole.value, count), 2)
-    return Expected(own.value, own.tolerance + whole.tolerance / max(count, 1))
+    return averaged(_sum(x, **options), Rows(x, **options).count)
 
 
 def _mean_in_order(row: list[Real]) -> Real:
     return ieee.div(orders.pairwise_sum(row), mp.mpf(len(row)))
 
 
-def _largest(row: list[Real]) -> Real:
-    return functools.reduce(ieee.maximum, row)
-
-
-def _spread(g: Array, x: Array, **options: Any) -> Array:
-    return np.broadcast_to(g.reshape(_Rows(x, **options).kept), x.shape)
-
-
 def _mean_gradient(g: Array, x: Array, **options: Any) -> list[Expected]:
-    count = _Rows(x, **options).count
-    return [within(each(lambda v: v / count, _spread(g, x, **options)), 2)]
+    count = Rows(x, **options).count
+    return [within(each(lambda v: v / count, spread(g, x, **options)), 2)]
 
 
-def _max_gradient(g: Array, x: Array, **options: Any) -> list[Expected]:
-    top = _spread(_Rows(x, **options).reduce(_largest), x, **options)
-    tied = each(lambda a, b: encode(a) == encode(b), x, top)
-    ties = _spread(_Rows(tied, **options).reduce(sum), x, **options)
-    return [
-        within(each(lambda v, t, n: v / n if t else ZERO, _spread(g, x, **options), tied, ties), 1)
-    ]
-
-
-def _reduction(name: str, in_order: Callable[[list[Real]], Real], twin: str, **fields: Any) -> None:
-    def in_torch(torch: Any, x: Any, axis: Any, keepdims: bool) -> Any:
-        return getattr(torch, twin)(x, _Rows(np.empty(x.shape), axis).axes, keepdims)
-
-    misuse = [Case((2, 3), axis=bad) for bad in (2, -3, (0, -2), 0.5, True)]
-    shared: dict[str, Any] = {
-        "case": _case,
-        "twin": in_torch,
-        "bits": lambda x, **options: nearest(_Rows(reals(x), **options).reduce(in_order)),
-        "part": _some_rows,
-        "examples": [
-            Case((9001,)),
-            Case((7, 131), axis=-1),
-            Case((131, 7), axis=0, keepdims=True),
-            Case((5, 3, 11), axis=(2, 0)),
-        ],
-        "misuse": misuse + fields.pop("misuse", []),
-    }
-    register(Spec(name, **shared | fields))
-
-
-_reduction(
+reduction(
     "sum",
-    orders.pairwise_sum,
     "sum",
     value=_sum,
-    gradient=lambda g, x, **options: [Expected(_spread(g, x, **options), ZERO)],
+    gradient=lambda g, x, **options: [Expected(spread(g, x, **options), ZERO)],
+    bits=in_order(orders.pairwise_sum),
 )
-_reduction("mean", _mean_in_order, "mean", value=_mean, gradient=_mean_gradient)
-_reduction(
-    "max",
-    _largest,
-    "amax",
-    case=lambda draw: _case(draw, may_be_empty=False),
-    value=lambda x, **options: Expected(_Rows(x, **options).reduce(_largest), ZERO),
-    gradient=_max_gradient,
-    misuse=[Case((0, 3), axis=0)],
+reduction("mean", "mean", value=_mean, gradient=_mean_gradient, bits=in_order(_mean_in_order))
+
+
+def _extreme(name: str, better: Callable[[Real, Real], Real]) -> None:
+    """Register the specs of max and argmax, or of min and argmin."""
+
+    def best(row: list[Real]) -> Real:
+        return functools.reduce(better, row)
+
+    def gradient(g: Array, x: Array, **options: Any) -> list[Expected]:
+        top = spread(Rows(x, **options).reduce(best), x, **options)
+        tied = each(lambda a, b: encode(a) == encode(b), x, top)
+        ties = spread(Rows(tied, **options).reduce(sum), x, **options)
+        shares = each(lambda v, t, n: v / n if t else ZERO, spread(g, x, **options), tied, ties)
+        return [within(shares, 1)]
+
+    def first(x: Array, **options: Any) -> Array:
+        return Rows(x, **options).reduce(lambda row: [*map(encode, row)].index(encode(best(row))))
+
+    def first_in_torch(torch: Any, x: Any, **options: Any) -> Any:
+        rows = Rows(np.empty(x.shape), **options)
+        flat = x.permute([*rows.others, *rows.axes]).reshape(-1, rows.count)
+        return getattr(torch, f"arg{name}")(flat, 1).reshape(rows.shape)
+
+    shared: dict[str, Any] = {
+        "case": lambda draw: reduction_case(draw, may_be_empty=False),
+        "misuse": [Case((0, 3), axis=0)],
+    }
+    reduction(
+        name,
+        f"a{name}",
+        value=lambda x, **options: Expected(Rows(x, **options).reduce(best), ZERO),
+        gradient=gradient,
+        bits=in_order(best),
+        **shared,
+    )
+    reduction(
+        f"arg{name}",
+        f"arg{name}",
+        value=lambda x, **options: Expected(each(mp.mpf, first(x, **options)), ZERO),
+        gradient=None,
+        twin=first_in_torch,
+        bits=lambda x, **options: first(reals(x), **options).astype(np.int64),
+        **shared,
+    )
+
+
+_extreme("max", ieee.maximum)
+_extreme("min", ieee.minimum)
+
+
+def _scanned(x: Array, axis: Any, scan: Callable[[list[Real]], list[Real]]) -> Array:
+    rows, positions = Rows(x, axis), np.arange(x.size).reshape(x.shape)
+    result = np.empty(x.size, object)
+    for row, places in zip(rows.each, Rows(positions, axis).each, strict=True):
+        result[places] = scan(list(row))
+    return result if axis is None else result.reshape(x.shape)
+
+
+def _cumsum(x: Array, axis: Any = None) -> Expected:
+    exact, scale = (_scanned(v, axis, lambda row: [*accumulate(row)]) for v in (x, size(x)))
+    return accumulated(exact, depth(Rows(x, axis).count), scale)
+
+
+def _cumsum_gradient(g: Array, x: Array, axis: Any = None) -> list[Expected]:
+    backwards = _cumsum(np.asarray(np.flip(g.reshape(x.shape)), object), axis)
+    return [backwards.map(lambda v: np.asarray(np.flip(v.reshape(x.shape)), object))]
+
+
+def _each_prefix(row: list[Real]) -> list[Real]:
+    return [orders.pairwise_sum(row[:length]) for length in range(1, len(row) + 1)]
+
+
+def _cumsum_case(draw: Draw) -> Case:
+    case = reduction_case(draw, budget=40)
+    return Case(*case.operands, axis=case.options["axis"])
+
+
+def _cumsum_in_torch(torch: Any, x: Any, axis: Any) -> Any:
+    rows = Rows(np.empty(x.shape), axis)
+    order = [*rows.others, *rows.axes]
+    moved = x.permute(order)
+    sums = moved.reshape(math.prod(rows.kept), rows.count).cumsum(1).reshape(moved.shape)
+    return sums.reshape(-1) if axis is None else sums.permute(np.argsort(order).tolist())
+
+
+def _a_prefix(case: Case, draw: Draw) -> Part | None:
+    """No element depends on later ones, along any axis."""
+    (x,), axis = case.operands, case.options["axis"]
+    if type(axis) is not int:
+        return None
+    index = tuple(slice(draw.random.randrange(length + 1)) for length in x.shape)
+    return case.with_operands([x[index]]), index
+
+
+reduction(
+    "cumsum",
+    "cumsum",
+    case=_cumsum_case,
+    value=_cumsum,
+    gradient=_cumsum_gradient,
+    twin=_cumsum_in_torch,
+    bits=lambda x, axis=None: nearest(_scanned(reals(x), axis, _each_prefix)),
+    part=_a_prefix,
+    examples=[Case((9001,)), Case((7, 131), axis=-1), Case((5, 3, 11), axis=(2, 0))],
 )

@@ -1,6 +1,5 @@
-"""Specs of the ops that move data. The oracles work out each element's source by hand."""
+"""Specs of the ops that rearrange, cut or widen one array."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,29 +7,8 @@ from typing import Any
 import numpy as np
 
 from samebits.reference.native.memory import Array
-from samebits.verify.oracles.rounding import ZERO
-from samebits.verify.specs.bounds import Expected
-from samebits.verify.specs.cases import Case, Draw, Shape
-from samebits.verify.specs.spec import Spec, register
-
-
-def _movement(name: str, sources: Any, case: Any, twin: Any, **fields: Any) -> None:
-    """`sources(shape, **options)` gives the flat index from which each result element comes."""
-
-    def moved(x: Array, **options: Any) -> Array:
-        where = sources(x.shape, **options)
-        taken: Array = x.ravel()[where.ravel()].reshape(where.shape)
-        return taken
-
-    def gradient(g: Array, x: Array, **options: Any) -> list[Expected]:
-        back = np.empty(x.size, object)
-        back[sources(x.shape, **options).ravel()] = g.ravel()
-        return [Expected(back.reshape(x.shape), ZERO)]
-
-    def value(x: Array, **options: Any) -> Expected:
-        return Expected(moved(x, **options), ZERO)
-
-    register(Spec(name, case, value, gradient, twin, bits=moved, **fields))
+from samebits.verify.specs.cases import Case, Draw
+from samebits.verify.specs.movement import FILLED, flat_positions, movement
 
 
 def _reshape_case(draw: Draw) -> Case:
@@ -42,37 +20,172 @@ def _reshape_case(draw: Draw) -> Case:
     return Case(x, shape=tuple(lengths))
 
 
-def _transpose_case(draw: Draw) -> Case:
+movement(
+    "reshape",
+    lambda x, shape: np.arange(math.prod(x.shape)).reshape(shape),
+    _reshape_case,
+    lambda torch, x, shape: x.reshape(shape),
+    moves=1,
+    examples=[Case((4, 6), shape=(3, -1, 2)), Case((1,), shape=())],
+    misuse=[Case((2, 3), shape=bad) for bad in [(4,), (-1, -1), (-2, -3), (0, -1), 6.0]],
+)
+
+
+def _permute_case(draw: Draw) -> Case:
     x = draw.floats(draw.shape())
     axes = [axis - x.ndim * draw.chance(0.3) for axis in range(x.ndim)]
     draw.random.shuffle(axes)
-    return Case(x) if draw.chance(0.2) else Case(x, axes=tuple(axes))
+    return Case(x, axes=tuple(axes))
 
 
 def _order(rank: int, axes: Sequence[int] | None) -> list[int]:
     return list(range(rank))[::-1] if axes is None else [axis % rank for axis in axes]
 
 
-def _transpose_sources(old: Shape, axes: Sequence[int] | None = None) -> Array:
-    order = _order(len(old), axes)
-    steps = [[i * math.prod(old[axis + 1 :]) for i in range(old[axis])] for axis in order]
-    flat = np.array([sum(offsets) for offsets in itertools.product(*steps)], np.int64)
-    return flat.reshape([old[axis] for axis in order])
+def _permute_sources(x: Array, axes: Sequence[int] | None = None) -> Array:
+    return flat_positions(x.shape, [(axis, range(x.shape[axis])) for axis in _order(x.ndim, axes)])
 
 
-_movement(
-    "reshape",
-    lambda old, shape: np.arange(math.prod(old)).reshape(shape),
-    _reshape_case,
-    lambda torch, x, shape: x.reshape(shape),
-    examples=[Case((4, 6), shape=(3, -1, 2)), Case((1,), shape=())],
-    misuse=[Case((2, 3), shape=bad) for bad in [(4,), (-1, -1), (-2, -3), (0, -1), 6.0]],
-)
-_movement(
+_NOT_PERMUTATIONS = [Case((2, 3), axes=bad) for bad in [(0,), (0, 0), (0, 2), (0, 1.0)]]
+
+movement(
     "transpose",
-    _transpose_sources,
-    _transpose_case,
+    _permute_sources,
+    lambda draw: Case(draw.floats(draw.shape())) if draw.chance(0.2) else _permute_case(draw),
     lambda torch, x, axes=None: x.permute(_order(x.ndim, axes)),
+    moves=1,
     examples=[Case((4, 6)), Case((2, 3, 5), axes=(1, -1, 0))],
-    misuse=[Case((2, 3), axes=bad) for bad in [(0,), (0, 0), (0, 2), (0, 1.0)]],
+    misuse=_NOT_PERMUTATIONS,
+)
+movement(
+    "permute",
+    _permute_sources,
+    _permute_case,
+    lambda torch, x, axes: x.permute(axes),
+    moves=1,
+    examples=[Case((2, 3, 5), axes=(1, -1, 0))],
+    misuse=[*_NOT_PERMUTATIONS, Case((2, 3), axes=None)],
+)
+
+
+def _slice_case(draw: Draw) -> Case:
+    x, random = draw.floats(draw.shape()), draw.random
+
+    def part(n: int) -> Any:
+        if n and draw.chance(0.2):
+            return random.randrange(-n, n)
+        start, stop = (random.randint(-n - 1, n + 1) if draw.chance(0.4) else None for _ in "ab")
+        return slice(start, stop, random.choice([None, 1, 2, -1, -3]))
+
+    parts: list[Any] = [part(n) for n in x.shape]
+    if draw.chance(0.3):
+        first = random.randint(0, len(parts))
+        parts[first : random.randint(first, len(parts))] = [...]
+    if draw.chance(0.2):
+        parts.insert(random.randint(0, len(parts)), None)
+    return Case(x, index=tuple(parts))
+
+
+def _picked(shape: Sequence[int], index: tuple[Any, ...]) -> tuple[list[list[int]], list[int]]:
+    """The places taken along each axis, and the result's shape."""
+    parts: list[Any] = list(index if ... in index else (*index, ...))
+    named, gap = sum(part not in (None, ...) for part in parts), parts.index(...)
+    parts[gap : gap + 1] = [slice(None)] * (len(shape) - named)
+    places: list[list[int]] = []
+    lengths = []
+    for part in parts:
+        taken = [0] if part is None else list(range(shape[len(places)]))[part]
+        if part is not None:
+            places.append(taken if isinstance(taken, list) else [taken])
+        if isinstance(taken, list):
+            lengths.append(len(taken))
+    return places, lengths
+
+
+def _slice_sources(x: Array, index: tuple[Any, ...]) -> Array:
+    places, lengths = _picked(x.shape, index)
+    return flat_positions(x.shape, list(enumerate(places))).reshape(lengths)
+
+
+def _slice_in_torch(torch: Any, x: Any, index: tuple[Any, ...]) -> Any:
+    """PyTorch's own slices cannot step backwards."""
+    places, lengths = _picked(x.shape, index)
+    for axis, taken in enumerate(places):
+        x = x.index_select(axis, torch.tensor(taken, dtype=torch.int64))
+    return x.reshape(lengths)
+
+
+movement(
+    "slice",
+    _slice_sources,
+    _slice_case,
+    _slice_in_torch,
+    moves=1,
+    examples=[
+        Case((5, 4, 9), index=np.s_[1:-1, None, 2, ::-2]),
+        Case((3, 4), index=np.s_[..., -1]),
+    ],
+    misuse=[
+        Case((2, 3), index=bad)
+        for bad in [2, (0, 0, 0), (..., ...), [0], True, 0.5, np.s_[::0], slice(0.5), "a"]
+    ],
+)
+
+
+def _pad_case(draw: Draw) -> Case:
+    mode = draw.random.choice(["constant", "constant", "reflect", "edge", "wrap"])
+    x = draw.floats(draw.shape(budget=40, may_be_empty=mode == "constant"))
+    axes = range(draw.random.randint(min(x.ndim, 1), min(x.ndim, 2)))
+    widths = tuple((draw.random.randrange(4), draw.random.randrange(6)) for _ in axes)
+    return Case(x, widths=widths, value=draw.random.choice([0, 0.1, -7]), mode=mode)
+
+
+def _extended(n: int, before: int, after: int, mode: str) -> list[int]:
+    def source(i: int) -> int:
+        if mode == "reflect":
+            return min(i % max(2 * n - 2, 1), -i % max(2 * n - 2, 1))
+        if mode == "constant":
+            return i if 0 <= i < n else FILLED
+        return i % n if mode == "wrap" else min(max(i, 0), n - 1)
+
+    return [source(i) for i in range(-before, n + after)]
+
+
+def _pad_places(shape: Sequence[int], widths: Any, mode: str) -> list[list[int]]:
+    pairs = [(0, 0)] * (len(shape) - len(widths)) + list(widths)
+    return [_extended(n, a, b, mode) for n, (a, b) in zip(shape, pairs, strict=True)]
+
+
+def _pad_sources(x: Array, widths: Any, value: float = 0, mode: str = "constant") -> Array:
+    return flat_positions(x.shape, list(enumerate(_pad_places(x.shape, widths, mode))))
+
+
+def _pad_in_torch(torch: Any, x: Any, widths: Any, value: float, mode: str) -> Any:
+    """PyTorch's other modes take only some ranks and widths."""
+    if mode == "constant":
+        flat = [width for pair in reversed(widths) for width in pair]
+        return torch.nn.functional.pad(x, flat, value=float(np.float32(value)))
+    for axis, taken in enumerate(_pad_places(x.shape, widths, mode)):
+        x = x.index_select(axis, torch.tensor(taken))
+    return x
+
+
+movement(
+    "pad",
+    _pad_sources,
+    _pad_case,
+    _pad_in_torch,
+    moves=1,
+    examples=[
+        Case((2, 3, 5), widths=((1, 0), (2, 3)), value=0.1),
+        *(Case((3, 5), widths=((4, 1), (2, 7)), mode=mode) for mode in ("reflect", "edge", "wrap")),
+    ],
+    misuse=[
+        *(Case((2,), widths=bad) for bad in [1, (1, 1), ((1, -1),), ((1, 1), (1, 1)), ((1.0, 1),)]),
+        Case((2,), widths=(), mode="mirror"),
+        Case((2,), widths=(), value="0"),
+        Case(np.arange(2), widths=(), value=0.5),
+        Case(np.arange(2), widths=(), value=2**63),
+        Case((0,), widths=((1, 0),), mode="edge"),
+    ],
 )

@@ -6,14 +6,18 @@ from typing import Any
 
 from samebits.reference.native.memory import Array
 from samebits.verify.specs.bounds import Expected
-from samebits.verify.specs.cases import Case, Draw
+from samebits.verify.specs.cases import Case, Draw, Shape
 
 Part = tuple[Case, Any]  # A smaller case, and the index of its result in the whole result.
 
 
 @dataclass(frozen=True)
 class Spec:
-    """Oracles take the operands as arrays of mpmath numbers, and the case's options by keyword."""
+    """Oracles take the operands as arrays of mpmath numbers, and the case's options by keyword.
+
+    A case gives a list of operands one by one, and None for one left out. Several results count as
+    one: flattened, and end to end.
+    """
 
     name: str
     # Draws a hard input.
@@ -21,11 +25,12 @@ class Spec:
     # The textbook definition, with the error that our recipe is allowed.
     value: Callable[..., Expected]
     # `gradient(g, *operands)`: the same for each operand's gradient, or None for an index. It may
-    # leave broadcasting to be undone.
-    gradient: Callable[..., Sequence[Expected | None]]
+    # leave broadcasting to be undone. None, for an op through which no gradient flows.
+    gradient: Callable[..., Sequence[Expected | None]] | None
     # `twin(torch, *tensors)`: the same op in PyTorch.
     twin: Callable[..., Any]
-    # The golden's inputs. An operand given as a shape is filled from the Philox stream.
+    # The golden's inputs. An operand given as a shape is filled from the Philox stream. The first
+    # leaves out no operand.
     examples: Sequence[Case]
     # Where the contract fixes every bit: the result, from the NumPy operands.
     bits: Callable[..., Array] | None = None
@@ -33,6 +38,10 @@ class Spec:
     part: Callable[[Case, Draw], Part | None] | None = None
     # Wrong calls, beyond the wrong dtypes that every op is tried with.
     misuse: Sequence[Case] = field(default_factory=tuple)
+    # False where PyTorch has no such op, and the twin is put together from others.
+    twin_is_stock: bool = True
+    # For an op with several results: their shapes, from the NumPy operands.
+    shapes: Callable[..., list[Shape]] | None = None
 
 
 SPECS: dict[str, Spec] = {}

@@ -1,8 +1,11 @@
 """The fast engine's primitives, gathered behind the common interface."""
 
+from collections.abc import Callable
+
 from samebits.reference.dtypes import FLOAT32, DType
 from samebits.reference.engines.base import SIGNATURES, Engine, Formula
-from samebits.reference.engines.fast import loops, matmul, reduce
+from samebits.reference.engines.fast import loops, matmul, reduce, scatter
+from samebits.reference.native import pool
 from samebits.reference.native.memory import Array
 
 
@@ -11,6 +14,10 @@ class FastEngine(Engine):
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
+
+    def share(self, work: Callable[[int, int], None], rows: int, nanoseconds: int) -> None:
+        """Call `work(start, stop)` over rows that take one thread about that long in all."""
+        pool.split(work, rows, pool.worthwhile(self.threads, nanoseconds))
 
     def map(self, name: str, operands: tuple[Array, ...]) -> Array:
         return loops.primitive_loop(name)(operands, [SIGNATURES[name][1]], self.threads)[0]
@@ -36,3 +43,6 @@ class FastEngine(Engine):
 
     def fma_chain(self, a: Array, b: Array) -> Array:
         return matmul.fma_chain(a, b, self.threads)
+
+    def scatter_add(self, target: Array, rows: Array, source: Array) -> None:
+        scatter.add_rows(*source.shape, target, rows, source)

@@ -1,11 +1,15 @@
 """Packed, register-tiled matmul. Threads share out rows, columns or batches, and never k."""
 
+import struct
 import threading
+from collections.abc import Callable
 
 import numpy as np
 
 from samebits.reference.dtypes import FLOAT32
-from samebits.reference.engines.fast import tile
+from samebits.reference.engines.base import MATMUL_BLOCK
+from samebits.reference.engines.fast import crew, thin, tile
+from samebits.reference.engines.fast.thin import Matrix
 from samebits.reference.engines.fast.tile import COLUMNS, ROWS
 from samebits.reference.native import pool
 from samebits.reference.native.compiler import inline, routine
@@ -20,9 +24,11 @@ ROW_BLOCK = 1032
 
 _PACKED_B_SIZE = DEPTH_BLOCK * COLUMN_BLOCK
 _FMAS_PER_NANOSECOND = 32
+_LOADS_PER_NANOSECOND = 4
+_CREW_HEAD_START = 16  # The crew repays a share so many times smaller than the pool does.
 _ZERO = np.float32(0)
 
-Matrix = tuple[Floats, int, int]  # The first element, and strides across and along k.
+_PRODUCTS, _ROWS, _COLUMNS = range(3)  # What threads share out.
 
 _edge_tile = stack(Floats, ROWS * COLUMNS)
 _per_thread = threading.local()
@@ -98,16 +104,40 @@ def _multiply(
                 _multiply_packed(rows, columns, depth, packed_a, packed_b, corner, stride, step > 0)
 
 
-@Kernel
-def batch_kernel(
-    count: int, layout: Longs, offsets: Longs, a: Floats, b: Floats, c: Floats, scratch: Floats
-) -> None:
-    """`layout` is m, n, k, then the strides of a, b and c; `offsets` has three for each product."""
-    m, n, k = layout[0], layout[1], layout[2]
-    for index in range(count):
-        left = a + offsets[3 * index], layout[3], layout[4]
-        right = b + offsets[3 * index + 1], layout[6], layout[5]
-        _multiply(m, n, k, left, right, c + offsets[3 * index + 2], layout[7], scratch)
+@inline
+def _operands(index: int, layout: Longs, a: Floats, b: Floats) -> tuple[Matrix, Matrix]:
+    """The matrices of one product in the batch. The strides in `layout` count bytes."""
+    rank = layout[2]
+    shape, of_a, of_b = layout + 3, layout + (3 + rank), layout + (3 + 2 * rank)
+    for axis in range(rank - 3, -1, -1):
+        index, place = index // shape[axis], index % shape[axis]
+        a, b = a + place * (of_a[axis] >> 2), b + place * (of_b[axis] >> 2)
+    left = a, of_a[rank - 2] >> 2, of_a[rank - 1] >> 2
+    return left, (b, of_b[rank - 1] >> 2, of_b[rank - 2] >> 2)
+
+
+def _batched(multiply: Callable[..., None], name: str) -> Kernel:
+    def kernel(
+        start: int, stop: int, cut: int, layout: Longs, a: Floats, b: Floats, c: Floats, pad: Floats
+    ) -> None:
+        """`layout` is the number of products, n, the rank, a's shape, and a's and b's strides."""
+        n, m, k = layout[1], layout[layout[2] + 1], layout[layout[2] + 2]
+        first, last = (start, stop) if cut == _PRODUCTS else (0, layout[0])
+        i, rows = (start, stop - start) if cut == _ROWS else (0, m)
+        j, columns = (start, stop - start) if cut == _COLUMNS else (0, n)
+        for index in range(first, last):
+            left, right = _operands(index, layout, a, b)
+            corner = c + ((index * m + i) * n + j)
+            multiply(rows, columns, k, _from(left, i, 0), _from(right, j, 0), corner, n, pad)
+
+    return Kernel(kernel, f"fast.matmul_{name}")
+
+
+packed_kernel = _batched(_multiply, "packed")
+streaming_kernel = _batched(thin.along_rows, "streaming")
+transposing_kernel = _batched(thin.along_columns, "transposing")
+# Pieces for each thread of the crew. More even out a late start, but cut a streamed row short.
+_CREW_PIECES = {streaming_kernel: 1, transposing_kernel: 4} if crew.IS_AVAILABLE else {}
 
 
 def _scratch() -> Array:
@@ -119,41 +149,66 @@ def _scratch() -> Array:
     return scratch
 
 
-def _batch_offsets(*arrays: Array) -> Array:
-    offsets = np.zeros((1, len(arrays)), np.int64)
-    for axis, length in enumerate(arrays[0].shape[:-2]):
-        steps = np.arange(length)[:, None] * [x.strides[axis] // 4 for x in arrays]
-        offsets = (offsets[:, None] + steps).reshape(-1, len(arrays))
-    return offsets
+def _kernel_for(m: int, b: Array) -> Kernel:
+    """With few rows, each element of b is used too seldom to repay packing it."""
+    if m <= thin.FEW_ROWS and b.shape[-1] >= thin.PANEL:
+        if b.strides[-1] == 4:
+            return streaming_kernel
+        if b.strides[-2] == 4 and thin.STEPS <= b.shape[-2] <= MATMUL_BLOCK:
+            return transposing_kernel
+    return packed_kernel
 
 
-def _run(a: Array, b: Array, c: Array, offsets: Array) -> None:
-    strides = [stride // 4 for stride in (*a.strides[-2:], *b.strides[-2:], c.strides[-2])]
-    layout = np.array([*c.shape[-2:], a.shape[-1], *strides], np.int64)
-    batch_kernel(len(offsets), layout, offsets, a, b, c, _scratch())
+class _Product:
+    def __init__(self, a: Array, b: Array) -> None:
+        self.m, self.n = a.shape[-2], b.shape[-1]
+        self.c = np.empty((*a.shape[:-1], self.n), FLOAT32)
+        self.count = self.c.size // (self.m * self.n)
+        numbers = self.count, self.n, a.ndim, *a.shape, *a.strides, *b.strides
+        self._arguments = struct.pack(f"{len(numbers)}q", *numbers), a, b, self.c
+        self.kernel = _kernel_for(self.m, b)
+
+    def run(self, start: int, stop: int, cut: int = _PRODUCTS) -> None:
+        self.kernel(start, stop, cut, *self._arguments, _scratch())
+
+    def split(self, cut: int, length: int, unit: int, threads: int) -> None:
+        def work(start: int, stop: int) -> None:
+            self.run(start * unit, min(stop * unit, length), cut)
+
+        pool.split(work, -(-length // unit), threads)
+
+    def split_in_crew(self, threads: int) -> None:
+        if self.count >= threads:
+            cut, length, piece = _PRODUCTS, self.count, 1
+        else:
+            columns = COLUMNS * threads * _CREW_PIECES[self.kernel]
+            cut, length, piece = _COLUMNS, self.n, -(-self.n // columns) * COLUMNS
+        crew.split(self.kernel, length, piece, threads, (cut, *self._arguments), _scratch)
+
+
+def _nanoseconds(a: Array, b: Array) -> int:
+    return max(b.size * a.shape[-2] // _FMAS_PER_NANOSECOND, b.size // _LOADS_PER_NANOSECOND)
 
 
 def fma_chain(a: Array, b: Array, threads: int) -> Array:
-    (m, k), n = a.shape[-2:], b.shape[-1]
-    c = np.empty((*a.shape[:-1], n), FLOAT32)
-    offsets = _batch_offsets(a, b, c)
-    threads = pool.worthwhile(threads, c.size * k // _FMAS_PER_NANOSECOND)
-
-    def some_products(start: int, stop: int) -> None:
-        _run(a, b, c, offsets[start:stop])
-
-    def some_rows(start: int, stop: int) -> None:
-        rows = slice(start * ROWS, stop * ROWS)
-        _run(a[..., rows, :], b, c[..., rows, :], offsets)
-
-    def some_columns(start: int, stop: int) -> None:
-        columns = slice(start * COLUMNS, stop * COLUMNS)
-        _run(a, b[..., columns], c[..., columns], offsets)
-
-    if len(offsets) >= threads:
-        pool.split(some_products, len(offsets), threads)
-    elif m >= n:
-        pool.split(some_rows, -(-m // ROWS), threads)
+    product = _Product(a, b)
+    in_crew = product.kernel in _CREW_PIECES
+    threads = pool.worthwhile(threads, _nanoseconds(a, b) * (_CREW_HEAD_START if in_crew else 1))
+    if threads == 1:
+        product.run(0, product.count)
+    elif in_crew:
+        product.split_in_crew(threads)
+    elif product.count >= threads:
+        product.split(_PRODUCTS, product.count, 1, threads)
+    elif product.m >= product.n:
+        product.split(_ROWS, product.m, ROWS, threads)
     else:
-        pool.split(some_columns, -(-n // COLUMNS), threads)
-    return c
+        product.split(_COLUMNS, product.n, COLUMNS, threads)
+    return product.c
+
+
+def fma_chain_by_rows(a: Array, b: Array, share: Callable[..., None]) -> Array:
+    """The same, with the rows shared out by `share`, which is like `FastEngine.share`."""
+    product = _Product(a, b)
+    share(lambda start, stop: product.run(start, stop, _ROWS), product.m, _nanoseconds(a, b))
+    return product.c

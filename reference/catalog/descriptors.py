@@ -1,0 +1,57 @@
+"""A descriptor names one kernel, and runs it."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from samebits.reference.catalog.families import FAMILIES
+from samebits.reference.catalog.schedules import scheduled
+from samebits.reference.dtypes import FLOAT32
+from samebits.reference.ops.op import Op
+from samebits.reference.registry import OPS
+
+
+class Specialization(NamedTuple):
+    """What a kernel was selected for. With no schedule, the engine shares out the rows."""
+
+    dtype: str
+    sizes: tuple[tuple[str, int], ...]
+    schedule: int | None
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """Call it as you would its op, with arrays or Tensors of the sizes that it was selected for."""
+
+    name: str
+    target: str
+    version: int
+    category: str
+    specialization: Specialization
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return _kernel(self.name, self.specialization)(*arguments, **options)
+
+
+def describe(operation: str, specialization: Specialization) -> Descriptor:
+    family, (dtype, _, schedule) = FAMILIES[operation], specialization
+    variant = "auto" if schedule is None else f"family_{schedule}"
+    target = f"samebits.cpu.{operation}_{variant}_{dtype}"
+    return Descriptor(operation, target, family.version, family.category, specialization)
+
+
+@lru_cache(maxsize=1024)
+def _kernel(operation: str, specialization: Specialization) -> Op:
+    family, wanted = FAMILIES[operation], dict(specialization.sizes)
+    op = OPS[family.op]
+
+    def infer(*arguments: Any) -> Any:
+        inferred = op.infer(*arguments)
+        sizes = dict(zip(family.sizes, family.measure(*arguments), strict=True))
+        if arguments[0].dtype != FLOAT32:
+            raise TypeError(f"this kernel was selected for float32, got {arguments[0].dtype}")
+        if sizes != wanted:
+            raise ValueError(f"this kernel was selected for {wanted}, got {sizes}")
+        return inferred
+
+    return scheduled(op, specialization.schedule, infer)

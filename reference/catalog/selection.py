@@ -1,0 +1,92 @@
+"""From a query to the kernels that serve it, or to the reason why none does."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samebits.reference.catalog.descriptors import Descriptor, Specialization, describe
+from samebits.reference.catalog.families import FAMILIES
+from samebits.reference.ops.rules import integer
+
+_USUAL_SCHEDULES = (1, 2, 4, 8, 16, 32, 64, 128, 256)  # Any other is there when asked for.
+
+
+@dataclass(frozen=True)
+class Query:
+    """`dtype` is "f32", "float32" or NumPy's. `schedule` pins the number of thread blocks."""
+
+    operation: str
+    dtype: Any
+    sizes: Mapping[str, int]
+    schedule: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.operation, str):
+            raise TypeError(f"Query: operation must be a name, got {self.operation!r}")
+        if not isinstance(self.dtype, str | np.dtype | type):
+            raise TypeError(f"Query: dtype must be a name or a NumPy dtype, got {self.dtype!r}")
+        if not isinstance(self.sizes, Mapping):
+            raise TypeError(f"Query: sizes must map names to integers, got {self.sizes!r}")
+        sizes = {name: integer(f"Query: {name}", size) for name, size in self.sizes.items()}
+        object.__setattr__(self, "sizes", sizes)
+        if self.schedule is not None:
+            object.__setattr__(self, "schedule", integer("Query: schedule", self.schedule))
+
+
+def unserved(operation: str, dtype: Any = "f32") -> str | None:
+    """Why no size would be served."""
+    if operation not in FAMILIES:
+        return f"the catalog has no operation {operation!r}, only {', '.join(FAMILIES)}"
+    dtype = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    if dtype not in ("f32", "float32"):
+        return f"{operation} has kernels for f32, not for {dtype}"
+    return None
+
+
+def why_not(query: Query) -> str | None:
+    """Why no kernel serves the query, or None if one does."""
+    if not isinstance(query, Query):
+        raise TypeError(f"catalog: takes a Query, got {type(query).__name__}")
+    operation, sizes, schedule = query.operation, query.sizes, query.schedule
+    if reason := unserved(operation, query.dtype):
+        return reason
+    names = FAMILIES[operation].sizes
+    if sizes.keys() != set(names):
+        return f"{operation} has the sizes {list(names)}, got {list(sizes)}"
+    for name in names:
+        if sizes[name] < 1:
+            return f"{name} must be at least 1, got {sizes[name]}"
+    if schedule is not None and schedule < 1:
+        return f"a schedule needs at least 1 block, got {schedule}"
+    if schedule is not None and schedule > sizes["rows"]:
+        return f"a schedule of {schedule} has more blocks than there are rows ({sizes['rows']})"
+    return None
+
+
+def candidates(query: Query) -> list[Descriptor]:
+    """Every kernel that serves the query, the default first."""
+    if why_not(query):
+        return []
+    schedules = [query.schedule]
+    if query.schedule is None:
+        schedules += [blocks for blocks in _USUAL_SCHEDULES if blocks <= query.sizes["rows"]]
+    return [_descriptor(query, schedule) for schedule in schedules]
+
+
+def select(query: Query) -> Descriptor | None:
+    """The first candidate, or None."""
+    return None if why_not(query) else _descriptor(query, query.schedule)
+
+
+def _descriptor(query: Query, schedule: int | None) -> Descriptor:
+    sizes = tuple((name, query.sizes[name]) for name in FAMILIES[query.operation].sizes)
+    return describe(query.operation, Specialization("f32", sizes, schedule))
+
+
+def query_for(operation: str, arguments: tuple[Any, ...], schedule: int | None) -> Query:
+    """The query for a call of the operation's op. Operands need only a shape and a dtype."""
+    family = FAMILIES[operation]
+    sizes = dict(zip(family.sizes, family.measure(*arguments), strict=True))
+    return Query(operation, arguments[0].dtype, sizes, schedule)

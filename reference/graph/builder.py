@@ -1,0 +1,215 @@
+"""The graph as its user sees it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from samebits.reference import hooks
+from samebits.reference.graph import binding, planning, storage
+from samebits.reference.graph.binding import Values
+from samebits.reference.graph.execution import Execution, span
+from samebits.reference.graph.inference import Inference
+from samebits.reference.graph.nodes import Edge, End, Kind, Node, Port, as_value, checked, port
+from samebits.reference.graph.outcome import Failure, Outcome, Verdict, invalid
+from samebits.reference.tensor import Tensor
+
+
+class Graph:
+    """Named nodes, and edges from (node, port) to (node, port).
+
+    A method that adds a node returns its name, and raises if the node is malformed in itself.
+    Whatever else is wrong is a verdict of `validate`, `infer` or `run`.
+    """
+
+    def __init__(self) -> None:
+        self._nodes: dict[str, Node] = {}
+        self._edges: list[Edge] = []
+        self._constants: dict[str, Any] = {}
+
+    @property
+    def nodes(self) -> Mapping[str, Node]:
+        return MappingProxyType(self._nodes)
+
+    @property
+    def edges(self) -> Sequence[Edge]:
+        return tuple(self._edges)
+
+    @property
+    def constants(self) -> Mapping[str, Any]:
+        """The values that CONST nodes were made with."""
+        return MappingProxyType(self._constants)
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self._nodes):,} nodes and {len(self._edges):,} edges>"
+
+    def add(self, node: Node, *sources: End | None) -> str:
+        """Add a node, with an edge from each source to its ports in turn. None skips a port."""
+        node = checked(node)
+        if node.name in self._nodes:
+            raise ValueError(f"graph: there is already a node named {node.name!r}")
+        edges = [(port(s), (node.name, place)) for place, s in enumerate(sources) if s is not None]
+        self._nodes[node.name] = node
+        self._edges += edges
+        return node.name
+
+    def connect(self, source: End, target: End) -> None:
+        """Add an edge. Its nodes may be added later."""
+        self._edges.append((port(source), port(target)))
+
+    def input(self, name: str, shape: Any = None, dtype: Any = None) -> str:
+        return self.add(Node(Kind.INPUT, name, shape=shape, dtype=dtype))
+
+    def const(self, name: str, value: Any = None, shape: Any = None, dtype: Any = None) -> str:
+        """An array is copied. A Tensor is not, so that it can be trained."""
+        node = checked(Node(Kind.CONST, name, shape=shape, dtype=dtype))
+        if value is None:
+            return self.add(node)
+        try:
+            value = as_value(node, value)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"graph: the value of {name!r} {error}") from None
+        if not isinstance(value, Tensor):
+            value = value.copy()
+            value.flags.writeable = False  # Outputs may be views of it.
+        self._constants[self.add(node)] = value
+        return name
+
+    def op(self, op: str, /, *sources: End | None, name: str | None = None, **options: Any) -> str:
+        """A TENSOR_OP: any of `ops`, by name."""
+        return self.add(Node(Kind.TENSOR_OP, self._name(op, name), op, options), *sources)
+
+    def kernel(
+        self,
+        operation: str,
+        /,
+        *sources: End | None,
+        name: str | None = None,
+        schedule: int | None = None,
+        **options: Any,
+    ) -> str:
+        """A KERNEL, which the catalog selects once the shapes are known."""
+        node = Node(Kind.KERNEL, self._name(operation, name), operation, options, schedule)
+        return self.add(node, *sources)
+
+    def output(self, name: str, source: End | None = None) -> str:
+        return self.add(Node(Kind.OUTPUT, name), source)
+
+    def _name(self, op: str, name: str | None) -> str:
+        if name is not None:
+            return name
+        name = f"{op}_{len(self._nodes)}"
+        while name in self._nodes:
+            name += "_"
+        return name
+
+    def validate(self) -> Outcome:
+        """Check all that needs no shapes, and sort the nodes into the outcome's `order`."""
+        try:
+            return Outcome(Verdict.OK, order=tuple(planning.plan(self._nodes, self._edges)))
+        except Failure as failure:
+            return failure.outcome
+
+    def infer(self, inputs: Values = None, constants: Values = None) -> Outcome:
+        """Validate, and find the `layouts` of every node's results, with nothing run."""
+        try:
+            steps = planning.plan(self._nodes, self._edges)
+            layouts = Inference(steps, self._bind(inputs, constants, to_run=False)).layouts
+            return Outcome(Verdict.OK, order=tuple(steps), layouts=layouts)
+        except Failure as failure:
+            return failure.outcome
+
+    def run(
+        self,
+        inputs: Values = None,
+        constants: Values = None,
+        *,
+        options: planning.Overrides = None,
+        keep: Sequence[End] = (),
+        order: Sequence[str] | None = None,
+        trace: hooks.Listener | None = None,
+    ) -> Outcome:
+        """Run every node. The outputs are those of the OUTPUT nodes, and those in `keep`.
+
+        Values bind by name, from a dict, or in the order of their nodes, from a list. `order` is
+        any that has each node after its sources, and changes no bit. `trace` gets a Span for each
+        node. `options` replaces some of the nodes' own for this run: `{"drop": {"stream": step}}`.
+        """
+        if trace is not None and not callable(trace):
+            raise TypeError(f"graph: trace must be a function of one Span, got {trace!r}")
+        listen = _both(trace, hooks.listener())
+        with hooks.listening(None):  # A node's span stands for its op's.
+            try:
+                return self._run(inputs, constants, options, keep, order, listen)
+            except Failure as failure:
+                outcome = failure.outcome
+            has_span = outcome.verdict is Verdict.KERNEL_FAILED
+            if listen is not None and outcome.node in self._nodes and not has_span:
+                listen(span(self._nodes[outcome.node], outcome.verdict))
+        return outcome
+
+    def _run(
+        self,
+        inputs: Values,
+        constants: Values,
+        options: planning.Overrides,
+        keep: Sequence[End],
+        order: Sequence[str] | None,
+        listen: hooks.Listener | None,
+    ) -> Outcome:
+        steps = planning.plan(planning.overridden(self._nodes, options), self._edges)
+        chosen = steps if order is None else planning.reordered(steps, order)
+        wanted = self._wanted(keep)
+        bound = self._bind(inputs, constants, to_run=True)
+        inference = Inference(steps, bound)
+        for source in wanted.values():
+            inference.at(source, source[0])
+        execution = Execution(steps, bound, inference.kernels, wanted.values(), listen)
+        for step in chosen.values():
+            execution.run(step)
+        outputs = {end: execution.values[source] for end, source in wanted.items()}
+        return Outcome(Verdict.OK, order=tuple(chosen), layouts=inference.layouts, outputs=outputs)
+
+    def _bind(self, inputs: Values, constants: Values, to_run: bool) -> dict[str, Any]:
+        bound = self._constants | binding.bind(self._nodes, Kind.INPUT, inputs)
+        bound |= binding.bind(self._nodes, Kind.CONST, constants)
+        binding.require_values(self._nodes, bound, to_run)
+        return bound
+
+    def _wanted(self, keep: Sequence[End]) -> dict[End, Port]:
+        if not isinstance(keep, list | tuple):
+            raise invalid(None, f"`keep` must be a list, got {type(keep).__name__}")
+        outputs = [name for name, node in self._nodes.items() if node.kind is Kind.OUTPUT]
+        try:
+            wanted = {end if isinstance(end, str) else port(end): port(end) for end in keep}
+        except TypeError as error:
+            raise invalid(None, f"`keep`: {str(error).removeprefix('graph: ')}") from None
+        for name, _ in wanted.values():
+            if name not in self._nodes:
+                raise invalid(None, f"`keep` names {name!r}, which is not a node")
+        return {name: (name, 0) for name in outputs} | wanted
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph as JSON, and its constants as safetensors beside it."""
+        parts = storage.Parts(list(self._nodes.values()), self._edges, self._constants)
+        storage.save(Path(path), parts)
+
+
+def load(path: str | os.PathLike[str]) -> Graph:
+    """Read what `Graph.save` wrote. A file that is damaged or too new raises ValueError."""
+    parts, graph = storage.load(Path(path)), Graph()
+    graph._nodes = {node.name: node for node in parts.nodes}
+    graph._edges, graph._constants = parts.edges, parts.constants
+    return graph
+
+
+def _both(first: hooks.Listener | None, second: hooks.Listener | None) -> hooks.Listener | None:
+    if first is None or second is None:
+        return second if first is None else first
+
+    def listen(span: hooks.Span) -> None:
+        first(span)
+        second(span)
+
+    return listen

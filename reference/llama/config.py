@@ -1,0 +1,122 @@
+"""A Llama's sizes and constants, and the weights that follow from them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samebits.reference.dtypes import INT64, scalar
+from samebits.reference.native.fpmode import in_default_mode
+from samebits.reference.native.memory import Array
+from samebits.reference.ops import rules
+from samebits.reference.ops.op import Shape
+
+_SIZES = ("vocabulary", "width", "hidden", "layers", "heads", "key_heads", "context", "head_width")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Floats are rounded to binary32, as GGUF stores them, so that a file keeps a model's bits."""
+
+    vocabulary: int
+    width: int
+    hidden: int  # Of the feed-forward block.
+    layers: int
+    heads: int
+    context: int  # The most positions that a sequence may have.
+    key_heads: int = 0  # By default, `heads`.
+    head_width: int = 0  # By default, `width / heads`.
+    eps: float = 1e-5
+    rope_base: float = 10000.0
+    rope_scale: float = 1.0  # Divides every position.
+    rope_factors: tuple[float, ...] = ()  # Each divides one pair's frequency, as in Llama 3.1.
+    tied: bool = False  # Whether the embedding is also the output's weight.
+
+    def __post_init__(self) -> None:
+        for name in _SIZES:
+            size = rules.integer(name, getattr(self, name)) or self._default(name)
+            if not 0 < size < 1 << 32:
+                raise ValueError(f"{name} must be from 1 to 2**32 - 1, got {size}")
+            self._set(name, size)
+        if self.heads % self.key_heads:
+            raise ValueError(f"{self.heads} heads cannot share {self.key_heads} key heads evenly")
+        if self.head_width % 2:
+            raise ValueError(f"RoPE needs an even head_width, got {self.head_width}")
+        for name, least in (("eps", 0), ("rope_base", 1), ("rope_scale", 1e-3)):
+            self._set(name, _stored(name, getattr(self, name), least))
+        factors = tuple(_stored("each of rope_factors", f, 1e-3) for f in self.rope_factors)
+        if len(factors) not in (0, pairs := self.head_width // 2):
+            raise ValueError(f"rope_factors has {len(factors)} numbers, for {pairs} pairs")
+        self._set("rope_factors", factors)
+        self._set("tied", rules.flag("tied", self.tied))
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def _default(self, name: str) -> int:
+        if name == "head_width" and self.width % self.heads:
+            raise ValueError(f"a width of {self.width} does not split into {self.heads} heads")
+        if name == "head_width":
+            return self.width // self.heads
+        return self.heads if name == "key_heads" else 0
+
+
+def _stored(name: str, value: float, least: float) -> float:
+    return float(in_default_mode(scalar(rules.number(name, value, least, 1e37)).item))
+
+
+def weight_shapes(config: Config) -> Iterator[tuple[str, Shape]]:
+    """By GGUF's names. A matrix is [outputs, inputs]."""
+    width, hidden = config.width, config.hidden
+    queries, keys = config.heads * config.head_width, config.key_heads * config.head_width
+    of_layer = {
+        "attn_norm": (width,),
+        "attn_q": (queries, width),
+        "attn_k": (keys, width),
+        "attn_v": (keys, width),
+        "attn_output": (width, queries),
+        "ffn_norm": (width,),
+        "ffn_gate": (hidden, width),
+        "ffn_up": (hidden, width),
+        "ffn_down": (width, hidden),
+    }
+    yield "token_embd.weight", (config.vocabulary, width)
+    for layer in range(config.layers):
+        yield from ((f"blk.{layer}.{name}.weight", shape) for name, shape in of_layer.items())
+    yield "output_norm.weight", (width,)
+    if not config.tied:
+        yield "output.weight", (config.vocabulary, width)
+
+
+def require_shapes(config: Config, shapes: Mapping[str, Shape]) -> None:
+    """A weight that the model would leave out, such as a bias, is as wrong as a missing one."""
+    unused = dict(shapes)
+    for name, wanted in weight_shapes(config):
+        if name not in unused:
+            raise ValueError(f"tensor {name} is missing")
+        if (shape := unused.pop(name)) != wanted:
+            raise ValueError(f"tensor {name} has shape {list(shape)}, not {list(wanted)}")
+    if unused:
+        raise ValueError(f"tensor {next(iter(unused))!r} is not implemented")
+
+
+def token_array(token_ids: Any, vocabulary: int, ranks: tuple[int, ...] = (1,)) -> Array:
+    """Checked ids, as int64."""
+    if isinstance(token_ids, str | bytes):
+        raise TypeError("token ids must be integers, not text; see tokenizer.encode")
+    ids = np.asarray(token_ids)
+    if ids.dtype.kind not in "iu":  # An empty list, integers past 64 bits, or a mistake.
+        exact = [rules.integer("a token id", token) for token in np.array(token_ids, object).flat]
+        ids = np.array(exact, object).reshape(ids.shape)
+    if ids.ndim not in ranks:
+        wanted = "[positions]" + " or [batch, positions]" * (2 in ranks)
+        raise ValueError(f"token ids must be {wanted}, got shape {ids.shape}")
+    if (unknown := ids[(ids < 0) | (ids >= vocabulary)]).size:
+        raise ValueError(f"token id {unknown[0]} is not in the vocabulary, 0 to {vocabulary - 1}")
+    return ids.astype(INT64)
+
+
+def require_room(config: Config, positions: int) -> None:
+    if positions > config.context:
+        raise ValueError(f"{positions} tokens do not fit the context length of {config.context}")

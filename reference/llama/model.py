@@ -1,0 +1,140 @@
+"""The Llama. One forward pass serves training, on Tensors, and decoding, on arrays."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from samebits.reference import ops
+from samebits.reference.dtypes import FLOAT32, INT64
+from samebits.reference.llama.cache import Cache
+from samebits.reference.llama.config import (
+    Config,
+    require_room,
+    require_shapes,
+    token_array,
+    weight_shapes,
+)
+from samebits.reference.llama.tokenizer import Tokenizer
+from samebits.reference.models.weights import Weights
+from samebits.reference.native.memory import Array
+from samebits.reference.tensor import Tensor
+
+# From a layer's number, and its q, k and v of [..., positions, heads, features], to q's shape.
+Attend: TypeAlias = Callable[[int, Any, Any, Any], Any]
+
+CHUNK = 128  # Positions that go through the cache at once. It bounds the memory, and no bit.
+
+
+def forward(
+    config: Config, weights: Mapping[str, Any], tokens: Array, positions: Array, attend: Attend
+) -> Any:
+    """The last layer's output, for each token."""
+    rows, places = tokens.shape, positions[:, None]
+    # Each product of two binary32 numbers is exact in binary64.
+    factors = [config.rope_scale * f for f in config.rope_factors] or config.rope_scale
+
+    def norm(x: Any, name: str) -> Any:
+        return ops.rms_norm(x, weights[f"blk.{layer}.{name}.weight"], config.eps)
+
+    def linear(x: Any, name: str) -> Any:
+        return ops.linear(x, weights[f"blk.{layer}.{name}.weight"], None)
+
+    def turned(x: Any) -> Any:
+        return ops.rope(x, places, config.rope_base, "interleaved", factors)
+
+    x = ops.embedding(weights["token_embd.weight"], tokens)
+    for layer in range(config.layers):
+        normed = norm(x, "attn_norm")
+        q = linear(normed, "attn_q").reshape(*rows, config.heads, config.head_width)
+        k = linear(normed, "attn_k").reshape(*rows, config.key_heads, config.head_width)
+        v = linear(normed, "attn_v").reshape(*rows, config.key_heads, config.head_width)
+        mixed = attend(layer, turned(q), turned(k), v)
+        x = ops.add(x, linear(mixed.reshape(*rows, -1), "attn_output"))
+
+        normed = norm(x, "ffn_norm")
+        gated = ops.mul(ops.silu(linear(normed, "ffn_gate")), linear(normed, "ffn_up"))
+        x = ops.add(x, linear(gated, "ffn_down"))
+    return x
+
+
+def to_logits(config: Config, weights: Mapping[str, Any], x: Any) -> Any:
+    normed = ops.rms_norm(x, weights["output_norm.weight"], config.eps)
+    return ops.linear(normed, weights["token_embd.weight" if config.tied else "output.weight"])
+
+
+def _attend_without_cache(layer: int, q: Any, k: Any, v: Any) -> Any:
+    swap = (0, 2, 1, 3) if q.ndim == 4 else (1, 0, 2)
+    q, k, v = (ops.permute(x, swap) for x in (q, k, v))
+    return ops.permute(ops.attention(q, k, v, causal=True), swap)
+
+
+class Llama:
+    """`parameters` are Tensors, by GGUF's names. `metadata` holds GGUF's `tokenizer.*` keys."""
+
+    def __init__(
+        self,
+        config: Config,
+        parameters: Mapping[str, Tensor],
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        for name, tensor in parameters.items():
+            if not isinstance(tensor, Tensor) or tensor.dtype != FLOAT32:
+                raise TypeError(f"parameter {name} must be a float32 Tensor")
+        require_shapes(config, {name: tensor.shape for name, tensor in parameters.items()})
+        self.config, self.metadata = config, dict(metadata or {})
+        self.parameters = {name: parameters[name] for name, _ in weight_shapes(config)}
+
+    @classmethod
+    def from_seed(cls, config: Config, seed: int) -> Self:
+        """Ready to train: normal matrices of variance 1 over their inputs, and norms of 1."""
+        weights = Weights(seed)
+        for name, shape in weight_shapes(config):
+            if len(shape) == 1:
+                weights.add_filled(name, shape[0], 1)
+            else:
+                weights.add_random(name, *shape)
+        return cls(config, weights)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """Built on first use, so that one that is unusable does not stand in the way of logits."""
+        return Tokenizer(self.metadata, self.config.vocabulary)
+
+    def __call__(self, token_ids: Any) -> Tensor:
+        """The logits on the tape, for ids of [positions] or [batch, positions]."""
+        tokens = token_array(token_ids, self.config.vocabulary, ranks=(1, 2))
+        if not tokens.size:
+            raise ValueError(f"there are no token ids, in shape {tokens.shape}")
+        require_room(self.config, tokens.shape[-1])
+        positions = np.arange(tokens.shape[-1], dtype=INT64)
+        x = forward(self.config, self.parameters, tokens, positions, _attend_without_cache)
+        logits: Tensor = to_logits(self.config, self.parameters, x)
+        return logits
+
+    def logits(self, token_ids: Any) -> Array:
+        """float32, [positions, vocabulary]. Row i is for the token that follows `token_ids[i]`."""
+        tokens = token_array(token_ids, self.config.vocabulary)
+        require_room(self.config, len(tokens))
+        return logits_through(self, Cache(self.config), 0, tokens)
+
+
+def arrays_of(model: Llama) -> dict[str, Array]:
+    return {name: tensor.data for name, tensor in model.parameters.items()}
+
+
+def run_through(model: Llama, cache: Cache, start: int, tokens: Array) -> Iterator[Array]:
+    """Put the tokens in the cache from position `start` on. Yields `forward` of each chunk."""
+    weights = arrays_of(model)
+    for first in range(0, len(tokens), CHUNK):
+        chunk = tokens[first : first + CHUNK]
+        positions = np.arange(len(chunk), dtype=INT64) + (start + first)
+        yield forward(model.config, weights, chunk, positions, partial(cache.attend, start + first))
+
+
+def logits_through(model: Llama, cache: Cache, start: int, tokens: Array) -> Array:
+    weights, logits = arrays_of(model), np.empty((len(tokens), model.config.vocabulary), FLOAT32)
+    for number, x in enumerate(run_through(model, cache, start, tokens)):
+        logits[number * CHUNK :][:CHUNK] = to_logits(model.config, weights, x)
+    return logits

@@ -1,0 +1,45 @@
+"""Choosing a token from its logits. docs/llama.md has the recipe."""
+
+import numpy as np
+
+from samebits.reference import ops, random
+from samebits.reference.dtypes import scalar
+from samebits.reference.native.memory import Array
+from samebits.reference.ops import rules
+
+_INFINITY = 0x7F80_0000
+
+
+class Sampler:
+    def __init__(self, temperature: float, top_k: int | None, top_p: float, seed: int) -> None:
+        self._temperature = scalar(rules.number("temperature", temperature, 0, 1e30))
+        self._top_k = None if top_k is None else rules.integer("top_k", top_k)
+        if self._top_k is not None and self._top_k < 1:
+            raise ValueError(f"top_k must be at least 1, got {top_k}")
+        self._top_p = scalar(rules.number("top_p", top_p, 0, 1))
+        self._seed = random.unsigned("seed", seed, 64)
+
+    def choose(self, logits: Array, draw: int) -> int:
+        """By element `draw` of the seed's stream 0."""
+        bits = logits.view(np.int32)
+        # Flipped, floats order as integers do, and no floating-point mode has a say.
+        keys = bits ^ (bits >> 31 & 0x7FFF_FFFF)
+        if not ~_INFINITY < keys.max() < _INFINITY or keys.min() < ~_INFINITY:
+            raise FloatingPointError("the logits are not finite, so no token can be chosen")
+        if not self._temperature.view(np.int32) & 0x7FFF_FFFF:
+            return int(keys.argmax())
+        best = _ranked(keys, self._top_k)
+        scores = ops.div(ops.sub(logits[best], logits[best[0]]), self._temperature)
+        totals = ops.cumsum(ops.softmax(scores))
+        enough = ops.greater_equal(totals, self._top_p)
+        last = enough.argmax() if self._top_p != 1 and enough.any() else len(best) - 1
+        mark = ops.mul(random.uniform((), seed=self._seed, start=draw), totals[last])
+        return int(best[ops.greater(totals, mark).argmax()])
+
+
+def _ranked(keys: Array, count: int | None) -> Array:
+    """The places of the largest keys, largest first, and among equals the lowest place first."""
+    order = (~keys).astype(np.int64) << 32 | np.arange(len(keys))
+    if count is not None and count < len(order):
+        order = np.partition(order, count)[:count]
+    return np.sort(order) & 0xFFFF_FFFF

@@ -1,0 +1,144 @@
+"""A Llama as a GGUF file: which keys say what, and which are refused."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from samebits.reference.dtypes import FLOAT32
+from samebits.reference.files import PathLike
+from samebits.reference.llama import container
+from samebits.reference.llama.config import Config, require_shapes
+from samebits.reference.llama.container import Container
+from samebits.reference.llama.model import Llama, arrays_of
+from samebits.reference.native.fpmode import in_default_mode
+from samebits.reference.tensor import Tensor
+
+_FACTORS = "rope_freqs.weight"
+
+# Keys are given without their prefix, "llama.". These must be there, by the field that each fills.
+_REQUIRED = {
+    "context": "context_length",
+    "width": "embedding_length",
+    "layers": "block_count",
+    "hidden": "feed_forward_length",
+    "heads": "attention.head_count",
+    "eps": "attention.layer_norm_rms_epsilon",
+}
+_OPTIONAL = {
+    "key_heads": "attention.head_count_kv",
+    "head_width": "attention.key_length",
+    "rope_base": "rope.freq_base",
+}
+_FLOATS = ("eps", "rope_base")
+_NO_EFFECT = ("rope.scaling.original_context_length", "rope.scaling.finetuned")
+# Features that are implemented only when they are off.
+_OFF = {
+    "expert_count": 0,
+    "expert_used_count": 0,
+    "use_parallel_residual": False,
+    "attention.causal": True,
+    "attention.clamp_kqv": 0,
+    "attention.max_alibi_bias": 0,
+    "attention.sliding_window": 0,
+    "rope.scaling.attn_factor": 1,
+    "tensor_data_layout": "Meta AI original pth",
+}
+
+
+def load(path: PathLike) -> Llama:
+    """A GGUF file's Llama, in float32. What is wrong or not implemented is a ValueError."""
+    try:
+        return in_default_mode(_load, Path(path))
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _load(path: Path) -> Llama:
+    file = Container(path)
+    config = _config(file)
+    shapes = {name: shape for name, shape in file.shapes.items() if name != _FACTORS}
+    require_shapes(config, shapes)
+    # A Tensor copies its array. The largest go first, while there is little else in memory.
+    names = sorted(shapes, key=lambda name: -math.prod(shapes[name]))
+    parameters = {name: Tensor(file.tensor(name), requires_grad=True) for name in names}
+    return Llama(config, parameters, _under("tokenizer.", file.keys))
+
+
+def _under(prefix: str, keys: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if key.startswith(prefix)}
+
+
+def _config(file: Container) -> Config:
+    if (architecture := file.keys.get("general.architecture")) != "llama":
+        raise ValueError(f"general.architecture {architecture!r} is not implemented, only 'llama'")
+    if file.keys.get("split.count", 1) not in (0, 1):
+        raise ValueError("split.count: a model in several files is not implemented; merge them")
+    if len(embedding := file.shapes.get("token_embd.weight", ())) != 2:
+        raise ValueError("tensor token_embd.weight is missing, or not a matrix")
+    if len(file.shapes.get(_FACTORS, (0,))) != 1:
+        raise ValueError(f"tensor {_FACTORS} is not a vector")
+    keys = {key.removeprefix("llama."): value for key, value in _under("llama.", file.keys).items()}
+    present = _REQUIRED | {field: key for field, key in _OPTIONAL.items() if key in keys}
+    config = Config(
+        vocabulary=embedding[0],
+        tied="output.weight" not in file.shapes,
+        rope_scale=_rope_scale(keys),
+        rope_factors=tuple(file.tensor(_FACTORS).tolist()) if _FACTORS in file.shapes else (),
+        **{field: _take(keys, key, field in _FLOATS) for field, key in present.items()},
+    )
+    _refuse_the_rest(keys, config)
+    return config
+
+
+def _take(keys: dict[str, Any], key: str, is_float: bool) -> Any:
+    if (value := keys.pop(key, None)) is None:
+        raise ValueError(f"key llama.{key} is missing")
+    if isinstance(value, list):
+        raise ValueError(f"llama.{key} as a list, by layer, is not implemented")
+    if type(value) not in (int, float) or not (is_float or (type(value) is int and value > 0)):
+        kind = "a number" if is_float else "a positive integer"
+        raise ValueError(f"llama.{key} must be {kind}, got {value!r}")
+    return value
+
+
+def _rope_scale(keys: dict[str, Any]) -> float:
+    """As in llama.cpp, a factor without a type is linear, and a factor of 0 is none."""
+    if (kind := keys.pop("rope.scaling.type", "linear")) not in ("linear", "none"):
+        raise ValueError(f"llama.rope.scaling.type {kind!r} is not implemented")
+    spellings = ("rope.scaling.factor", "rope.scale_linear")
+    factors = [_take(keys, key, True) for key in spellings if key in keys]
+    return float(factors[0] or 1) if factors and kind == "linear" else 1.0
+
+
+def _implied(config: Config) -> dict[str, int]:
+    return {
+        "vocab_size": config.vocabulary,
+        "attention.value_length": config.head_width,
+        "rope.dimension_count": config.head_width,
+    }
+
+
+def _refuse_the_rest(keys: dict[str, Any], config: Config) -> None:
+    """To pass over a key might be to compute another model than the file's."""
+    allowed = _OFF | _implied(config)
+    for key, value in keys.items():
+        if key in allowed and value != allowed[key]:
+            raise ValueError(f"llama.{key} of {value!r} is not implemented, only {allowed[key]!r}")
+        if key not in allowed and key not in _NO_EFFECT:
+            raise ValueError(f"key {f'llama.{key}'!r} is not implemented")
+
+
+def save(path: PathLike, model: Llama) -> None:
+    """Write the model in F32, atomically. The same model gives the same bytes."""
+    config, tensors = model.config, arrays_of(model)
+    own = {key: getattr(config, field) for field, key in (_REQUIRED | _OPTIONAL).items()}
+    own |= _implied(config)
+    if config.rope_scale != 1:
+        own |= {"rope.scaling.type": "linear", "rope.scaling.factor": config.rope_scale}
+    if config.rope_factors:
+        tensors[_FACTORS] = np.array(config.rope_factors, FLOAT32)
+    keys = {f"llama.{key}": value for key, value in own.items()}
+    keys |= _under("tokenizer.", model.metadata) or {"tokenizer.ggml.model": "none"}
+    in_default_mode(container.write, Path(path), dict(sorted(keys.items())), tensors)

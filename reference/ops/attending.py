@@ -1,0 +1,200 @@
+"""Scaled dot-product attention."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Annotated, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from samebits.reference.dtypes import BOOL, FLOAT32
+from samebits.reference.engines.base import NEGATIVE_ZERO, Engine, formula
+from samebits.reference.engines.fast import layers as kernels
+from samebits.reference.engines.fusion import fused
+from samebits.reference.native.broadcast import common_shape
+from samebits.reference.native.memory import Array
+from samebits.reference.ops.masking import visible_product, visible_sum
+from samebits.reference.ops.op import Inferred, Operand, Shape, Shaped, Traced, op
+from samebits.reference.ops.rules import flag, number
+from samebits.reference.ops.selection import only_where
+from samebits.reference.ops.weights import shifted_exp
+
+# bool comes first, so that a Python list of 0 and 1 is refused, not added to the scores.
+Mask: TypeAlias = Annotated[Any, (BOOL, FLOAT32)]
+
+_MINUS_INFINITY = 0xFF80_0000
+SCORES_AT_ONCE = 1 << 18  # Beyond this, each key head takes its turn, to stay in the cache.
+
+
+def _attention_shape(
+    q: Shaped, k: Shaped, v: Shaped, mask: Shaped | None, causal: bool, scale: float | None
+) -> Inferred:
+    got = f"got q {q.shape}, k {k.shape} and v {v.shape}"
+    if not len(q.shape) == len(k.shape) >= 2 or q.shape[:-3] != k.shape[:-3]:
+        raise ValueError(f"each must be [..., heads, positions, features], of one batch; {got}")
+    if k.shape[:-1] != v.shape[:-1] or q.shape[-1] != k.shape[-1] or q.shape[-1] == 0:
+        raise ValueError(f"k needs the features of q, and the heads and positions of v; {got}")
+    if q.shape[:-2] != k.shape[:-2] and (k.shape[-3] == 0 or q.shape[-3] % k.shape[-3]):
+        raise ValueError(f"the heads of q must be a multiple of those of k; {got}")
+    scores = (*q.shape[:-1], k.shape[-2])
+    if mask is not None and common_shape(mask.shape, scores) != scores:
+        raise ValueError(f"a mask of shape {mask.shape} does not fit the scores, {scores}")
+    flag("causal", causal)
+    if scale is not None:
+        number("scale", scale)
+    return (*q.shape[:-1], v.shape[-1]), FLOAT32
+
+
+@formula()
+def _score_gradient(e: Engine, g: Any, p: Any, average: Any) -> Any:
+    return e.mul(p, e.sub(g, average))
+
+
+class _Heads(NamedTuple):
+    """Arrays of [..., key heads, query heads of each, rows, columns], with 1 where shared."""
+
+    q: Array
+    k: Array
+    v: Array
+    bias: Array | None
+    visible: Array | None
+
+    def pieces(self) -> Iterator[tuple[Any, "_Heads"]]:
+        if math.prod(self.q.shape[:-1]) * self.k.shape[-2] <= SCORES_AT_ONCE:
+            yield ..., self
+            return
+        for index in np.ndindex(self.q.shape[:-3]):
+            yield index, _Heads._make(None if x is None else _piece(x, index) for x in self)
+
+    def _levelled_bias(self, e: Engine) -> Array:
+        """Less each row's largest, since an offset would round the scores' digits away."""
+        if self.bias is None:
+            return NEGATIVE_ZERO
+        lowest = e.constant(-np.inf)
+        seen = self.bias if self.visible is None else e.where(self.visible, self.bias, lowest)
+        return e.sub(self.bias, e.max(seen, (seen.ndim - 1,)))
+
+    def probabilities(self, e: Engine, scale: Array) -> tuple[Array, Array | None]:
+        """softmax over the visible keys, and which those are: none, if all of them score -inf."""
+        dots, lowest, visible = e.matmul(self.q, self.k.mT), e.constant(-np.inf), self.visible
+        scores = e.fma(dots, scale, self._levelled_bias(e))
+        scores = scores if visible is None else e.where(visible, scores, lowest)
+        top = e.max(scores, (scores.ndim - 1,))
+        alive = top.view(np.uint32) != _MINUS_INFINITY
+        if visible is None and not alive.all():
+            visible = np.broadcast_to(alive, scores.shape)
+        elif visible is not None and (visible.any(-1, keepdims=True) > alive).any():
+            visible = visible & alive
+        weights = shifted_exp(e, scores, top)
+        return _shown(e, e.div(weights, visible_sum(e, weights, visible)), visible), visible
+
+    def output(self, e: Engine, scale: Array) -> Array:
+        p, visible = self.probabilities(e, scale)
+        return visible_product(e, p, self.v, visible)
+
+    def gradients(self, e: Engine, scale: Array, g: Array) -> tuple[Array, ...]:
+        """Those of q, k, v and the scores. The forward pass kept no probabilities."""
+        p, visible = self.probabilities(e, scale)
+        of_p = e.matmul(g, self.v.mT)
+        average = visible_sum(e, e.mul(of_p, p), visible)
+        of_scores = _shown(e, e.run(_score_gradient, of_p, p, average), visible)
+        of_dots, seen_by = e.mul(of_scores, scale), None if visible is None else visible.mT
+        group = (p.ndim - 3,)
+        return (
+            visible_product(e, of_dots, self.k, visible),
+            e.sum(visible_product(e, of_dots.mT, self.q, seen_by), group),
+            e.sum(visible_product(e, p.mT, g, seen_by), group),
+            of_scores,
+        )
+
+
+def _piece(x: Array, index: Shape) -> Array:
+    piece: Array = x[tuple(min(i, length - 1) for i, length in zip(index, x.shape, strict=False))]
+    return piece
+
+
+def _shown(e: Engine, x: Array, visible: Array | None) -> Array:
+    return x if visible is None else only_where(e, visible, x)
+
+
+def _grouped(x: Array, rank: int, key_heads: int) -> Array:
+    *batch, heads, rows, columns = (1,) * (max(rank, 3) - x.ndim) + x.shape
+    groups = (1, 1) if heads == 1 else (key_heads, heads // key_heads if key_heads else 1)
+    return x.reshape(*batch, *groups, rows, columns)
+
+
+def _visible(mask: Array | None, causal: bool, queries: int, keys: int) -> Array | None:
+    visible = (
+        mask if mask is None or mask.dtype == BOOL else mask.view(np.uint32) != _MINUS_INFINITY
+    )
+    if causal and queries > 1:
+        earlier = np.tri(queries, keys, keys - queries, BOOL)
+        visible = earlier if visible is None else visible & earlier
+    if visible is None or visible.all():
+        return None
+    return np.broadcast_to(visible, (*visible.shape[:-2], queries, keys))
+
+
+def _heads(q: Array, k: Array, v: Array, mask: Array | None, causal: bool) -> _Heads:
+    bias = mask if mask is not None and mask.dtype == FLOAT32 else None
+    arrays = q, k, v, bias, _visible(mask, causal, q.shape[-2], k.shape[-2])
+    return _Heads._make(None if x is None else _grouped(x, q.ndim, _key_heads(k)) for x in arrays)
+
+
+def _key_heads(k: Array) -> int:
+    return int(k.shape[-3]) if k.ndim > 2 else 1
+
+
+def _attend(e: Engine, heads: _Heads, scale: Array) -> Array:
+    y = np.empty((*heads.q.shape[:-1], heads.v.shape[-1]), FLOAT32)
+    for index, piece in heads.pieces():
+        y[index] = piece.output(e, scale)
+    return y
+
+
+@fused(kernels.attend_once)
+def _attend_once(e: Engine, q: Array, k: Array, v: Array, scale: Array) -> Array:
+    """One query for each head, which sees every key: a step of decoding."""
+    return _attend(e, _heads(q, k, v, None, False), scale)
+
+
+@lru_cache(maxsize=4)  # Every layer of a model asks for the same.
+def _default_scale(e: Engine, features: int) -> Array:
+    return e.rsqrt(e.constant(features))
+
+
+@op(_attention_shape)
+def attention(
+    e: Engine,
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    mask: Mask = None,
+    causal: bool = False,
+    scale: float | None = None,
+) -> Traced:
+    """softmax(q @ k.T * scale) @ v, for [..., heads, positions, features].
+
+    k and v may have fewer heads, each serving adjacent heads of q. A bool mask is True where a
+    query sees a key; a float mask is added to the scores, and hides a key by -inf. With `causal`,
+    the queries are the last positions. A query that sees no key gives zeros. The default scale is
+    1 / sqrt(features).
+    """
+    factor = _default_scale(e, q.shape[-1]) if scale is None else e.constant(number("", scale))
+    if mask is None and q.shape[-2] == 1 and q.size and k.size:
+        y = _attend_once(e, q, k, v, factor)
+    else:
+        y = _attend(e, _heads(q, k, v, mask, causal), factor)
+
+    def gradients(e: Engine, g: Array) -> list[Array]:
+        heads, key_heads = _heads(q, k, v, mask, causal), _key_heads(k)
+        shapes = [q.shape, k.shape, v.shape]
+        shapes += [(*q.shape[:-1], k.shape[-2])] * (heads.bias is not None)
+        totals = [np.empty(shape, FLOAT32) for shape in shapes]
+        g = _grouped(g, q.ndim, key_heads)
+        for index, piece in heads.pieces():
+            for total, share in zip(totals, piece.gradients(e, factor, g[index]), strict=False):
+                _grouped(total, q.ndim, key_heads)[index] = share
+        return totals
+
+    return y.reshape(*q.shape[:-1], v.shape[-1]), gradients

@@ -1,0 +1,78 @@
+"""log_softmax and logsumexp."""
+
+from typing import Any
+
+import numpy as np
+
+from samebits.reference.dtypes import FLOAT32
+from samebits.reference.engines.base import Engine, formula
+from samebits.reference.native.memory import Array
+from samebits.reference.ops.axes import Axis, Reduced, reduced_shape
+from samebits.reference.ops.op import Inferred, Operand, Shaped, Traced, op
+from samebits.reference.ops.rules import one_axis
+from samebits.reference.ops.weights import RowWeights
+
+_INFINITY = float("inf")
+
+
+def _log_softmax_shape(x: Shaped, axis: int) -> Inferred:
+    one_axis(axis, x.shape)
+    return x.shape, FLOAT32
+
+
+@formula()
+def _log_probability(e: Engine, x: Any, top: Any, log_total: Any) -> Any:
+    return e.sub(e.sub(x, top), log_total)
+
+
+@formula()
+def _loser_gradient(e: Engine, g: Any, weight: Any, total: Any, g_total: Any) -> Any:
+    return e.fma(e.neg(e.div(weight, total)), g_total, g)
+
+
+def _log_softmax_gradient(e: Engine, weights: RowWeights, g: Array) -> Array:
+    """g - p * sum(g). At the winner that cancels, so it is rearranged there."""
+    of_losers, of_winner, total = g.copy(), g[weights.winners], weights.total(e)
+    of_losers[weights.winners] = 0
+    others = e.sum(of_losers, (1,))
+    result = e.run(_loser_gradient, g, weights.each, total, e.add(others, of_winner))
+    result[weights.winners] = e.div(e.fma(of_winner, weights.rest, e.neg(others)), total)
+    return result
+
+
+@op(_log_softmax_shape)
+def log_softmax(e: Engine, x: Operand, axis: int = -1) -> Traced:
+    """x - logsumexp(x) along an axis. A row that holds NaN or +inf, or only -inf, is NaN."""
+    if x.size == 0:
+        return x.copy(), (lambda e, g: g,)
+    over = Reduced(x.shape, axis, True)
+    rows = over.rows(x)
+    weights = RowWeights(e, rows)
+    y = over.from_rows(e.run(_log_probability, rows, weights.top, e.log1p(weights.rest)))
+    return y, (lambda e, g: over.from_rows(_log_softmax_gradient(e, weights, over.rows(g))),)
+
+
+@formula()
+def _plus_log(e: Engine, top: Any, log_total: Any) -> Any:
+    return e.where(e.equal(e.abs(top), e.constant(_INFINITY)), top, e.add(top, log_total))
+
+
+@formula()
+def _logsumexp_gradient(e: Engine, g: Any, weight: Any, total: Any, top: Any) -> Any:
+    is_masked = e.equal(top, e.constant(-_INFINITY))
+    return e.where(is_masked, e.constant(0.0), e.mul(g, e.div(weight, total)))
+
+
+@op(reduced_shape)
+def logsumexp(e: Engine, x: Operand, axis: Axis = None, keepdims: bool = False) -> Traced:
+    """log(sum(exp(x))). That of no elements, or of only -inf, is -inf, with a gradient of 0."""
+    over = Reduced(x.shape, axis, keepdims)
+    if x.size == 0:
+        return np.full(over.shape, e.constant(-_INFINITY)), (lambda e, g: over.spread(g),)
+    weights = RowWeights(e, over.rows(x))
+
+    def gradient(e: Engine, g: Array) -> Array:
+        operands = g.reshape(-1, 1), weights.each, weights.total(e), weights.top
+        return over.from_rows(e.run(_logsumexp_gradient, *operands))
+
+    return over.result(e.run(_plus_log, weights.top, e.log1p(weights.rest))), (gradient,)

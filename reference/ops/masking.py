@@ -1,0 +1,51 @@
+"""Sums and products that leave masked terms out, so that padding changes no bit.
+
+`visible` broadcasts over the terms and has their last axis; None means all of them.
+"""
+
+import numpy as np
+
+from samebits.reference.dtypes import FLOAT32
+from samebits.reference.engines.base import MATMUL_BLOCK, NEGATIVE_ZERO, Engine
+from samebits.reference.native.memory import Array
+
+_EXPONENT = 0x7F80_0000
+
+
+def _is_prefix(visible: Array) -> bool:
+    return not (visible[..., 1:] > visible[..., :-1]).any()
+
+
+def visible_sum(e: Engine, x: Array, visible: Array | None) -> Array:
+    """Over the last axis. The hidden terms go last, as -0, where they change nothing."""
+    if visible is not None and _is_prefix(visible):
+        x = e.where(visible, x, NEGATIVE_ZERO)
+    elif visible is not None:
+        leading = np.arange(x.shape[-1]) < visible.sum(-1, keepdims=True)
+        terms, x = x[np.broadcast_to(visible, x.shape)], np.full(x.shape, NEGATIVE_ZERO)
+        x[np.broadcast_to(leading, x.shape)] = terms
+    return e.sum(x, (x.ndim - 1,))
+
+
+def visible_product(e: Engine, a: Array, b: Array, visible: Array | None) -> Array:
+    """a @ b + 0, each row's chain running over its visible terms. a is zero where it is hidden."""
+    dense = visible is None or _zeros_are_harmless(b, visible)
+    product = e.matmul(a, b) if visible is None or dense else _row_by_row(e, a, b, visible)
+    return e.add(product, e.constant(0))  # A term of zero can change the sign of a zero total.
+
+
+def _zeros_are_harmless(b: Array, visible: Array) -> bool:
+    """They are, unless one meets an infinity or NaN, or moves a later term into another block."""
+    is_finite = (b.view(np.uint32) & _EXPONENT != _EXPONENT).all()
+    return bool(is_finite) and (visible.shape[-1] <= MATMUL_BLOCK or _is_prefix(visible))
+
+
+def _row_by_row(e: Engine, a: Array, b: Array, visible: Array) -> Array:
+    b = np.broadcast_to(b, a.shape[:-2] + b.shape[-2:])
+    product = np.empty(a.shape[:-1] + b.shape[-1:], FLOAT32)
+    for index in np.ndindex(visible.shape[:-1]):
+        pairs = zip(index, visible.shape, strict=False)
+        rows = tuple(slice(None) if length == 1 else slice(i, i + 1) for i, length in pairs)
+        kept = np.arange(visible.shape[-1])[visible[index]]
+        product[rows] = e.matmul(a[rows][..., kept], b[rows[:-1]][..., kept, :])
+    return product

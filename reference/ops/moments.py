@@ -1,0 +1,73 @@
+"""Sums of squares and deviations that hold their digits at any offset and scale.
+
+Each row is first multiplied by a power of two that brings it near 1. That rounds nothing, and
+keeps the squares from overflowing or underflowing.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from samebits.reference.dtypes import FLOAT32
+from samebits.reference.engines.base import Axes, Engine, formula
+from samebits.reference.native.memory import Array
+
+
+def scale_for(size: Array) -> Array:
+    """2**-floor(log2(size)), kept within 2**-126 and 2**126."""
+    field = np.minimum(np.maximum(size.view(np.int32) >> 23 & 0xFF, 1), 253)
+    return np.asarray((254 - field) << 23, np.int32).view(FLOAT32)
+
+
+def count_of(e: Engine, x: Array, axes: Axes) -> Array:
+    return e.constant(math.prod([x.shape[axis] for axis in axes]))
+
+
+class Scaled:
+    """x times `scale`, as `values`, and their sum of `squares`. No size counts below `floor`."""
+
+    def __init__(self, e: Engine, x: Array, axes: Axes, floor: Array) -> None:
+        self.scale = scale_for(e.maximum(e.max(e.abs(x), axes), floor))
+        self.values = e.mul(x, self.scale)
+        self.squares = e.sum(e.mul(self.values, self.values), axes)
+
+
+@formula()
+def _reach(e: Engine, low: Any, high: Any, floor: Any) -> Any:
+    return e.maximum(e.maximum(e.neg(low), high), floor)
+
+
+@formula()
+def _rough_mean(e: Engine, total: Any, count: Any, low: Any, high: Any, scale: Any) -> Any:
+    """Clamped to the row's range, so that a constant row of any length cancels exactly."""
+    return e.minimum(e.maximum(e.div(total, count), e.mul(low, scale)), e.mul(high, scale))
+
+
+class Centred:
+    """The same, less the mean. That is taken off in two steps: one float32 is too coarse for it."""
+
+    def __init__(self, e: Engine, x: Array, axes: Axes, floor: Array) -> None:
+        low, high, count = e.min(x, axes), e.max(x, axes), count_of(e, x, axes)
+        self.is_constant = e.equal(low, high)
+        self.scale = scale_for(e.run(_reach, low, high, floor))
+        scaled = e.mul(x, self.scale)
+        self._rough = e.run(_rough_mean, e.sum(scaled, axes), count, low, high, self.scale)
+        shifted = e.sub(scaled, self._rough)
+        self._fine = e.div(e.sum(shifted, axes), count)
+        self.values = e.sub(shifted, self._fine)
+        self.squares = e.sum(e.mul(self.values, self.values), axes)
+
+    def mean(self, e: Engine) -> Array:
+        is_infinite = e.equal(e.abs(self._rough), e.constant(np.inf))
+        return e.where(is_infinite, self._rough, e.div(e.add(self._rough, self._fine), self.scale))
+
+
+@formula()
+def _unscaled_mean(e: Engine, squares: Any, count: Any, scale: Any) -> Any:
+    return e.div(e.div(e.div(squares, count), scale), scale)
+
+
+def mean_square(e: Engine, rows: Scaled | Centred, count: int) -> Array:
+    """The sum of squares over `count`, at the original scale."""
+    return e.run(_unscaled_mean, rows.squares, e.constant(count), rows.scale)

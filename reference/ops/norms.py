@@ -1,0 +1,228 @@
+"""Layer, RMS and batch normalisation."""
+
+import math
+from typing import Any, NamedTuple
+
+from samebits.reference.dtypes import FLOAT32
+from samebits.reference.engines.base import Axes, Engine, formula
+from samebits.reference.engines.fast import layers as kernels
+from samebits.reference.engines.fusion import fused
+from samebits.reference.native.fpmode import in_default_mode
+from samebits.reference.native.memory import Array
+from samebits.reference.ops.moments import Centred, Scaled, count_of, mean_square, scale_for
+from samebits.reference.ops.op import Inferred, Operand, Shaped, Traced, op
+from samebits.reference.ops.rules import number
+
+_LARGEST_EPS = 1e38
+
+
+@formula()
+def _plus_eps(e: Engine, squares: Any, count: Any, eps: Any, scale: Any) -> Any:
+    return e.fma(e.mul(eps, scale), scale, e.div(squares, count))
+
+
+@formula()
+def _input_gradient(
+    e: Engine, h: Any, shift: Any, unit: Any, slant: Any, inverse: Any, scale: Any
+) -> Any:
+    return e.mul(e.mul(e.fma(e.neg(unit), slant, e.sub(h, shift)), inverse), scale)
+
+
+class _Normalised(NamedTuple):
+    """`unit` is x, centred or not, over its root mean square, which is 1 / (inverse * scale)."""
+
+    unit: Array
+    inverse: Array
+    scale: Array
+    axes: Axes
+    is_centred: bool
+
+    def gradient(self, e: Engine, g: Array, weight: Array | None) -> Array:
+        h, count = g if weight is None else e.mul(g, weight), count_of(e, g, self.axes)
+        shift = e.div(e.sum(h, self.axes), count) if self.is_centred else e.constant(0)
+        slant = e.div(e.sum(e.mul(h, self.unit), self.axes), count)
+        return e.run(_input_gradient, h, shift, self.unit, slant, self.inverse, self.scale)
+
+
+@fused(kernels.rms_norm)
+def _by_root_mean_square(
+    e: Engine, x: Array, weight: Array | None, eps: Array
+) -> tuple[Array, Array, Array]:
+    """The result, and each row's `inverse` and `scale`."""
+    axes = (x.ndim - 1,)
+    rows = Scaled(e, x, axes, e.sqrt(eps))
+    inverse = e.rsqrt(e.run(_plus_eps, rows.squares, count_of(e, x, axes), eps, rows.scale))
+    return _affine(e, e.mul(rows.values, inverse), weight, None), inverse, rows.scale
+
+
+@formula()
+def _scaled_twice(e: Engine, x: Any, scale: Any, inverse: Any) -> Any:
+    return e.mul(e.mul(x, scale), inverse)
+
+
+def _standardised(e: Engine, x: Array, axes: Axes, eps: Array) -> _Normalised:
+    floor = e.sqrt(eps)
+    rows = Centred(e, x, axes, floor)
+    # A constant row is all zeros by now. At a huge row's scale its eps would underflow.
+    scale = e.where(rows.is_constant, scale_for(floor), rows.scale)
+    inverse = e.rsqrt(e.run(_plus_eps, rows.squares, count_of(e, x, axes), eps, scale))
+    return _Normalised(e.mul(rows.values, inverse), inverse, scale, axes, True)
+
+
+def _affine(e: Engine, unit: Array, weight: Array | None, bias: Array | None) -> Array:
+    if weight is None:
+        return unit if bias is None else e.add(unit, bias)
+    return e.mul(unit, weight) if bias is None else e.fma(unit, weight, bias)
+
+
+def _require_vectors(x: Shaped, axis: int, **vectors: Shaped | None) -> None:
+    for name, vector in vectors.items():
+        if vector is not None and vector.shape != (x.shape[axis],):
+            raise ValueError(
+                f"{name} must have shape ({x.shape[axis]},) for x of {x.shape}, got {vector.shape}"
+            )
+
+
+def _layer_norm_shape(
+    x: Shaped, weight: Shaped | None, bias: Shaped | None, eps: float
+) -> Inferred:
+    if not x.shape:
+        raise ValueError("x needs an axis to normalise")
+    _require_vectors(x, -1, weight=weight, bias=bias)
+    number("eps", eps, 0, _LARGEST_EPS)
+    return x.shape, FLOAT32
+
+
+def _eps(e: Engine, eps: float) -> Array:
+    return e.constant(number("eps", eps))
+
+
+@op(_layer_norm_shape)
+def layer_norm(
+    e: Engine, x: Operand, weight: Operand = None, bias: Operand = None, eps: float = 1e-5
+) -> Traced:
+    """(x - mean) / sqrt(variance + eps) * weight + bias, over the last axis."""
+    rows = _standardised(e, x, (x.ndim - 1,), _eps(e, eps))
+    return _affine(e, rows.unit, weight, bias), (
+        lambda e, g: rows.gradient(e, g, weight),
+        lambda e, g: e.mul(g, rows.unit),
+        lambda e, g: g,
+    )
+
+
+@op(lambda x, weight, eps: _layer_norm_shape(x, weight, None, eps))
+def rms_norm(e: Engine, x: Operand, weight: Operand = None, eps: float = 1e-6) -> Traced:
+    """x / sqrt(mean(x * x) + eps) * weight, over the last axis."""
+    y, inverse, scale = _by_root_mean_square(e, x, weight, _eps(e, eps))
+
+    def rows(e: Engine) -> _Normalised:
+        unit = e.run(_scaled_twice, x, scale, inverse)
+        return _Normalised(unit, inverse, scale, (x.ndim - 1,), False)
+
+    return y, (lambda e, g: rows(e).gradient(e, g, weight), lambda e, g: e.mul(g, rows(e).unit))
+
+
+def _require_channels(x: Shaped, **vectors: Shaped | None) -> None:
+    if len(x.shape) < 2:
+        raise ValueError(f"x must be [batch, channels, ...], got {x.shape}")
+    _require_vectors(x, 1, **vectors)
+
+
+def _batch_norm_shape(
+    x: Shaped,
+    weight: Shaped | None,
+    bias: Shaped | None,
+    mean: Shaped | None,
+    var: Shaped | None,
+    eps: float,
+) -> Inferred:
+    _require_channels(x, weight=weight, bias=bias, mean=mean, var=var)
+    if (mean is None) != (var is None):
+        raise ValueError("mean and var go together: give both or neither")
+    if mean is None and _channel_size(x) == 1:
+        raise ValueError(f"the batch's own statistics need two values a channel, got {x.shape}")
+    number("eps", eps, 0, _LARGEST_EPS)
+    return x.shape, FLOAT32
+
+
+def _all_but_channels(x: Array) -> Axes:
+    return (0, *range(2, x.ndim))
+
+
+def _channel_sums(e: Engine, x: Array) -> Array:
+    return e.sum(x, _all_but_channels(x)).reshape(x.shape[1])
+
+
+@formula()
+def _shifted_and_scaled(e: Engine, x: Any, mean: Any, inverse: Any) -> Any:
+    return e.mul(e.sub(x, mean), inverse)
+
+
+def _with_given_statistics(
+    e: Engine, x: Array, weight: Array | None, mean: Array, var: Array, eps: Array
+) -> tuple[Array, list[Any]]:
+    """The normalised values, and the rules of x, mean and var."""
+    inverse = e.rsqrt(e.add(var, eps))
+    unit = e.run(_shifted_and_scaled, x, mean, inverse)
+    slope = inverse if weight is None else e.mul(inverse, weight)
+
+    def of_var(e: Engine, g: Array) -> Array:
+        factor = e.mul(e.mul(slope, inverse), e.constant(-0.5))
+        return _channel_sums(e, e.mul(e.mul(g, unit), factor))
+
+    def of_mean(e: Engine, g: Array) -> Array:
+        return _channel_sums(e, e.mul(g, e.neg(slope)))
+
+    return unit, [lambda e, g: e.mul(g, slope), of_mean, of_var]
+
+
+@op(_batch_norm_shape)
+def batch_norm(
+    e: Engine,
+    x: Operand,
+    weight: Operand = None,
+    bias: Operand = None,
+    mean: Operand = None,
+    var: Operand = None,
+    eps: float = 1e-5,
+) -> Traced:
+    """Normalise each channel of [batch, channels, ...], by `mean` and `var` or by the batch's own.
+
+    It changes no operand: `running_stats` gives the next mean and var.
+    """
+    weight, bias, mean, var = (
+        None if vector is None else vector.reshape(x.shape[1], *[1] * (x.ndim - 2))
+        for vector in (weight, bias, mean, var)
+    )
+    if mean is None:
+        rows = _standardised(e, x, _all_but_channels(x), _eps(e, eps))
+        unit, rules = rows.unit, [lambda e, g: rows.gradient(e, g, weight), None, None]
+    else:
+        unit, rules = _with_given_statistics(e, x, weight, mean, var, _eps(e, eps))
+    rules[1:1] = lambda e, g: _channel_sums(e, e.mul(g, unit)), _channel_sums
+    return _affine(e, unit, weight, bias), rules
+
+
+def _channel_size(x: Shaped) -> int:
+    return x.shape[0] * math.prod(x.shape[2:])
+
+
+def _running_stats_shape(x: Shaped, mean: Shaped, var: Shaped, momentum: float) -> list[Inferred]:
+    _require_channels(x, mean=mean, var=var)
+    if _channel_size(x) < 2:
+        raise ValueError(f"a variance needs two values for each channel, got x of {x.shape}")
+    number("momentum", momentum, 0, 1)
+    return [(mean.shape, FLOAT32)] * 2
+
+
+@op(_running_stats_shape)
+def running_stats(
+    e: Engine, x: Operand, mean: Operand, var: Operand, momentum: float = 0.1
+) -> Traced:
+    """batch_norm's next (mean, var): moved by `momentum` toward the batch's. No gradient flows."""
+    rows = Centred(e, x, _all_but_channels(x), e.constant(0))
+    share = number("momentum", momentum)
+    take, keep = e.constant(share), e.constant(in_default_mode(lambda: 1 - share))
+    pairs = (rows.mean(e), mean), (mean_square(e, rows, _channel_size(x) - 1), var)
+    moved = [e.fma(take, new.reshape(old.shape), e.mul(keep, old)) for new, old in pairs]
+    return tuple(moved), (None, None, None)

@@ -1,0 +1,103 @@
+"""Adam, with coupled or decoupled weight decay."""
+
+from typing import Any
+
+from samebits.reference.dtypes import FLOAT32, DType
+from samebits.reference.engines.base import Engine, formula
+from samebits.reference.native.memory import Array
+from samebits.reference.optim.base import Optimizer, Settings, plus_scaled
+from samebits.reference.optim.parameters import Key, Parameters
+
+
+@formula(constants=9, results=3)
+def adam(
+    e: Engine,
+    p: Any,
+    m: Any,
+    v: Any,
+    g: Any,
+    coupled: Any,
+    decoupled: Any,
+    keep_m: Any,
+    take_m: Any,
+    keep_v: Any,
+    take_v: Any,
+    eps: Any,
+    rate: Any,
+    root_correction: Any,
+) -> Any:
+    g = plus_scaled(e, g, coupled, p)
+    m = e.fma(take_m, g, e.mul(keep_m, m))
+    v = e.fma(e.mul(take_v, g), g, e.mul(keep_v, v))
+    direction = e.div(m, e.fma(e.sqrt(v), root_correction, eps))
+    return e.fma(e.neg(rate), direction, plus_scaled(e, p, e.neg(decoupled), p)), m, v
+
+
+def _power(base: float, exponent: int) -> float:
+    """Square and multiply, from the lowest bit. `**` would call libm, which differs by platform."""
+    result = 1.0
+    while exponent:
+        if exponent & 1:
+            result *= base
+        base, exponent = base * base, exponent >> 1
+    return result
+
+
+class Adam(Optimizer):
+    """Adam, as in PyTorch: eps is added to the corrected root, and decay to the gradient."""
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(params, lr, betas=betas, eps=eps, weight_decay=weight_decay)
+
+    def _own_settings(self, given: Settings) -> Settings:
+        betas = given["betas"]
+        if not isinstance(betas, tuple | list) or len(betas) != 2:
+            raise TypeError(f"{self._name}: betas must be two numbers, got {betas!r}")
+        return {
+            "betas": [self._checked("each of betas", beta, below=1) for beta in betas],
+            "eps": self._checked("eps", given["eps"]),
+        }
+
+    def _buffers(self, key: Key) -> dict[str, DType]:
+        return {"m": FLOAT32, "v": FLOAT32}
+
+    def _decays(self, lr: float, weight_decay: float) -> tuple[float, float]:
+        """The coupled and the decoupled."""
+        return weight_decay, 0
+
+    def _constants(self, e: Engine, key: Key, lr: float) -> list[Array]:
+        """The formula's."""
+        settings, step = self._settings[key], self._state[key]["step"]
+        first, second = settings["betas"]
+        averages = first, 1 - first, second, 1 - second
+        rate, correction = lr / (1 - _power(first, step)), 1 / (1 - _power(second, step))
+        numbers = *self._decays(lr, settings["weight_decay"]), *averages, settings["eps"], rate
+        return [*map(e.constant, numbers), e.sqrt(e.constant(correction))]
+
+    def _update(self, e: Engine, key: Key, lr: float, g: Array) -> None:
+        p, state = self._params[key]._array, self._state[key]
+        e.update(adam, p, state["m"], state["v"], g, *self._constants(e, key, lr))
+
+
+class AdamW(Adam):
+    """Adam with decoupled weight decay: the parameter first shrinks by lr * weight_decay."""
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay)
+
+    def _decays(self, lr: float, weight_decay: float) -> tuple[float, float]:
+        return 0, lr * weight_decay

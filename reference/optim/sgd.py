@@ -1,0 +1,63 @@
+"""Gradient descent, with or without momentum."""
+
+from typing import Any
+
+from samebits.reference.dtypes import FLOAT32, DType
+from samebits.reference.engines.base import Engine, formula
+from samebits.reference.native.memory import Array
+from samebits.reference.ops import rules
+from samebits.reference.optim.base import Optimizer, Settings, plus_scaled
+from samebits.reference.optim.parameters import Key, Parameters
+
+
+@formula(constants=2)
+def _sgd(e: Engine, p: Any, g: Any, lr: Any, decay: Any) -> Any:
+    return e.sub(p, e.mul(lr, plus_scaled(e, g, decay, p)))
+
+
+@formula(constants=5, results=2)
+def _sgd_momentum(
+    e: Engine, p: Any, v: Any, g: Any, lr: Any, decay: Any, keep: Any, take: Any, ahead: Any
+) -> Any:
+    """`ahead` is the momentum for Nesterov's method, and otherwise zero."""
+    g = plus_scaled(e, g, decay, p)
+    v = e.fma(take, g, e.mul(keep, v))
+    direction = e.where(e.equal(ahead, e.constant(0.0)), v, e.fma(ahead, v, g))
+    return e.sub(p, e.mul(lr, direction)), v
+
+
+class SGD(Optimizer):
+    """Gradient descent, with PyTorch's rules for momentum and coupled weight decay."""
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float,
+        momentum: float = 0.0,
+        dampening: float = 0.0,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+    ) -> None:
+        own = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
+        super().__init__(params, lr, weight_decay=weight_decay, **own)
+
+    def _own_settings(self, given: Settings) -> Settings:
+        momentum = self._checked("momentum", given["momentum"])
+        dampening = self._checked("dampening", given["dampening"])
+        nesterov = rules.flag("SGD: nesterov", given["nesterov"])
+        if nesterov and (momentum == 0 or dampening != 0):
+            raise ValueError("SGD: nesterov needs a momentum, and no dampening")
+        return {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
+
+    def _buffers(self, key: Key) -> dict[str, DType]:
+        return {"velocity": FLOAT32} if self._settings[key]["momentum"] else {}
+
+    def _update(self, e: Engine, key: Key, lr: float, g: Array) -> None:
+        p, state, settings = self._params[key]._array, self._state[key], self._settings[key]
+        rates, momentum = map(e.constant, (lr, settings["weight_decay"])), settings["momentum"]
+        if momentum == 0:
+            e.update(_sgd, p, g, *rates)
+            return
+        take = 1 if state["step"] == 1 else 1 - settings["dampening"]
+        shares = momentum, take, momentum if settings["nesterov"] else 0
+        e.update(_sgd_momentum, p, state["velocity"], g, *rates, *map(e.constant, shares))

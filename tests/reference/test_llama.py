@@ -1,0 +1,216 @@
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from trees import python
+
+from samebits.reference import Tensor, llama, ops, random
+from samebits.reference.llama import container, tiny
+from samebits.reference.llama.sampling import Sampler
+from samebits.verify import digest, gradcheck
+from samebits.verify.gates.llama_files import SMALL, write_foreign
+
+
+@pytest.fixture
+def model():
+    return llama.fixture(1)
+
+
+def with_keys(model, /, **keys):
+    changed = model.metadata | {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+    return llama.Llama(model.config, model.parameters, changed)
+
+
+@pytest.mark.parametrize(
+    ("ids", "error", "cause"),
+    [
+        ([1, 10**6], ValueError, "token id 1000000 is not in the vocabulary"),
+        ([-1], ValueError, "token id -1"),
+        ([2**70], ValueError, f"token id {2**70}"),
+        ([1.0], TypeError, "must be an integer"),
+        ([True], TypeError, "must be an integer"),
+        ("ab", TypeError, "not text"),
+        (3, ValueError, r"must be \[positions\]"),
+        ([1] * 513, ValueError, "tokens do not fit the context length of 512"),
+    ],
+)
+def test_bad_ids(model, ids, error, cause):
+    decoder = llama.Decoder(model, [1])
+    for call in (model, model.logits, decoder.feed, lambda ids: llama.Decoder(model, ids)):
+        with pytest.raises(error, match=cause):
+            call(ids)
+    assert decoder.tokens == [1]
+
+
+def test_no_ids(model):
+    assert model.logits([]).shape == llama.Decoder(model, [1]).feed([]).shape
+    assert llama.step([]) == []
+    with pytest.raises(ValueError, match="at least one token"):
+        llama.Decoder(model, [])
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"temperature": -1}, {"temperature": np.nan}, {"top_k": 0}, {"top_p": 2}, {"seed": -1}],
+)
+def test_bad_sampling(model, setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        llama.Decoder(model, [1], **setting)
+
+
+@pytest.mark.parametrize(
+    "change", [{"layers": 0}, {"key_heads": 3}, {"head_width": 3}, {"eps": -1}, {"rope_base": 0}]
+)
+def test_bad_config(change):
+    with pytest.raises(ValueError, match=next(iter(change)).replace("_", ".")):
+        replace(SMALL, **change)
+
+
+def test_a_failed_batch_moves_no_decoder(model):
+    small = llama.Llama.from_seed(SMALL, 0)
+    short, full = llama.Decoder(small, [1]), llama.Decoder(small, [1] * SMALL.context)
+    full.step()
+    for batch, cause in (
+        ([short, full], "context"),
+        ([short, short], "twice"),
+        ([short, llama.Decoder(model, [1])], "one model"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            llama.step(batch)
+    assert short.tokens == [1]
+
+
+def test_an_interrupted_step_can_be_taken_again(model, monkeypatch):
+    broken, whole = (llama.Decoder(model, [1, 5, 9], temperature=1) for _ in range(2))
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(ops, "silu", lambda x: sys.exit())
+        broken.step()
+    assert [broken.step() for _ in range(4)] == [whole.step() for _ in range(4)]
+    assert digest(broken.logits) == digest(whole.logits)
+
+
+@pytest.mark.parametrize("logits", [[0, np.nan], [0, -np.nan], [np.inf, 0], [-np.inf, -np.inf]])
+def test_no_token_comes_from_undefined_logits(logits):
+    with pytest.raises(FloatingPointError):
+        Sampler(0, None, 1, 0).choose(np.float32(logits), 0)
+
+
+def test_each_step_takes_the_next_number_of_the_stream(model):
+    decoder, sampler = llama.Decoder(model, [1], temperature=1, seed=5), Sampler(1, None, 1, 5)
+    for draw in range(12):
+        assert decoder.step() == sampler.choose(decoder.logits, draw)
+        decoder.feed([7])
+
+
+def test_the_cache_moves_only_when_it_doubles(model):
+    decoder, homes = llama.Decoder(model, [1]), []
+    for _ in range(130):
+        decoder.step()
+        homes.append(decoder._cache._layers[0])
+    assert len({id(home) for home in homes}) == 4
+
+
+def test_the_gradient_of_a_tied_embedding():
+    model = tiny.varied(replace(SMALL, tied=True, key_heads=1), 0)
+
+    def logits(table):
+        return llama.Llama(model.config, model.parameters | {"token_embd.weight": table})([1, 4, 1])
+
+    assert gradcheck(logits, random.normal((5, 4), seed=0)).passed
+
+
+def test_parameters_are_checked(model):
+    with pytest.raises(TypeError, match="float32 Tensor"):
+        llama.Llama(model.config, model.parameters | {"output.weight": np.zeros(3, np.float32)})
+    with pytest.raises(ValueError, match=r"output\.weight has shape"):
+        llama.Llama(model.config, model.parameters | {"output.weight": Tensor([1.0])})
+
+
+def test_the_fixtures_prompt_is_the_letter_a(model):
+    assert model.tokenizer.encode("a") == list(tiny.PROMPT)
+
+
+def test_control_tokens_are_text_unless_asked(model):
+    tokenizer = model.tokenizer
+    assert tokenizer.decode(tokenizer.encode(" a</s>")) == " a</s>"
+    assert tokenizer.encode("a</s>a", special=True) == [*tiny.PROMPT, 2, tiny.PROMPT[1]]
+    assert tokenizer.end_ids == {2}
+
+
+def test_the_tokenizers_switches(model):
+    plain = with_keys(model, add_bos_token=False, add_eos_token=True, add_space_prefix=False)
+    assert plain.tokenizer.encode(" a") == [tiny.PROMPT[1], 2]
+    types = model.metadata["tokenizer.ggml.token_type"]
+    assert with_keys(model, token_type=[4, *types[1:]]).tokenizer.encode("<unk>") == [1, 0]
+
+
+def test_text_is_never_dropped(model):
+    types = [5 if kind == 6 else kind for kind in model.metadata["tokenizer.ggml.token_type"]]
+    with pytest.raises(ValueError, match=r"cannot spell U\+005A"):
+        with_keys(model, token_type=types).tokenizer.encode("a Z")
+    with pytest.raises(ValueError, match="not valid Unicode"):
+        model.tokenizer.encode("a\udcff")
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"model": "bert"}, "'bert' is not implemented"),
+        ({"model": "gpt2", "pre": "new"}, "'new' is not implemented"),
+        ({"model": "gpt2", "merges": ["q x"]}, "the merge 'q x'"),
+        ({"tokens": ["a"]}, "1 entries"),
+        ({"tokens": ["\udcff"] * tiny.config().vocabulary}, "not UTF-8"),
+        ({"scores": "high"}, "scores is not a list"),
+        ({"bos_token_id": 9999}, "9999"),
+    ],
+)
+def test_logits_outlive_an_unusable_tokenizer(model, tmp_path, keys, cause):
+    llama.save(tmp_path / "m.gguf", with_keys(model, **keys))
+    loaded = llama.load(tmp_path / "m.gguf")
+    assert digest(loaded.logits([1, 2])) == digest(model.logits([1, 2]))
+    with pytest.raises(ValueError, match=f"tokenizer is unusable: .*{cause}"):
+        loaded.tokenizer.encode("a")
+
+
+def test_a_damaged_header_is_loaded_or_refused_and_never_crashes(tmp_path):
+    path, rng = tmp_path / "m.gguf", np.random.default_rng(0)
+    write_foreign(path, llama.Llama.from_seed(SMALL, 0), {"tokenizer.ggml.tokens": list("abcde")})
+    whole, refused = path.read_bytes(), 0
+    for place in range(whole.rindex(b"output.weight") + 45):
+        path.write_bytes(whole[:place] + rng.bytes(1) + whole[place + 1 :])
+        try:
+            llama.load(path)
+        except ValueError:
+            refused += 1
+    assert refused > 900
+
+
+def test_tensors_are_read_in_pieces(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(container, "_ELEMENTS_AT_ONCE", 768)
+    llama.save(tmp_path / "m.gguf", model)
+    assert digest(llama.load(tmp_path / "m.gguf").parameters) == digest(model.parameters)
+
+
+def test_a_failed_save_leaves_the_old_file(model, tmp_path):
+    llama.save(path := tmp_path / "m.gguf", model)
+    before = path.read_bytes()
+    with pytest.raises(ValueError):
+        llama.save(path, with_keys(model, tokens=["a", 1]))
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+
+
+def test_the_model_needs_no_extra(tmp_path):
+    script = """
+import sys
+sys.modules["gguf"] = sys.modules["tokenizers"] = None
+from samebits.reference import llama
+from samebits.verify.cli import main
+import samebits.verify.gates
+
+sys.stderr = sys.stdout
+open("m.gguf", "w").write("GGUF and more")
+print(main(["bench", "decode", "--runs", "1"]), main(["generate", "m.gguf", "--prompt", "a"]))
+"""
+    output = python(script, tmp_path)
+    assert "needs gguf: install the extra samebits[llm]" in output and output.endswith("0 2\n")

@@ -1,0 +1,83 @@
+from faults import after, flipped
+from samebits.reference.catalog import schedules, selection
+from samebits.reference.engines.fast import matmul, probability
+from samebits.reference.graph import execution, options, planning
+
+
+def after_setup(change):
+    def plant(patch, name):
+        after(patch, execution.Execution, "__init__", lambda _, run, *rest: change(run))
+
+    return plant
+
+
+class WhenItRuns:
+    """The tape's times as they would be if the runner left them alone."""
+
+    def __getitem__(self, name):
+        return next(execution.tape._clock)
+
+
+def unnamed_cycle(patch, name):
+    patch.setattr(planning, "_cycle", lambda path, first: planning.invalid(first, "a cycle"))
+
+
+def swapped_operands(patch, name):
+    def swap(step, node, feeds):
+        return step._replace(sources=step.sources[::-1]) if node.op == "sub" else step
+
+    after(patch, planning, "_step", swap)
+
+
+def floats_saved_short(patch, name):
+    after(patch, options, "decode", lambda x, *_: x * (1 - 2**-20) if type(x) is float else x)
+
+
+def ops_speak_too(patch, name):
+    def speak(results, run, step, operands):
+        if step.op:
+            run._listen(execution.span(step.node, "OK")._replace(phase="forward"))
+        return results
+
+    after(patch, execution.Execution, "_compute", speak)
+
+
+def nothing_freed(patch, name):
+    patch.setattr(execution.Execution, "_take", lambda run, source: run.values[source])
+
+
+def too_many_blocks(patch, name):
+    after(patch, selection, "why_not", lambda why, *_: None if "more blocks" in str(why) else why)
+
+
+def one_schedule_drifts(patch, name):
+    def drift(product, engine, *_):
+        return flipped(product) if engine.blocks == 32 else product
+
+    after(patch, schedules.ScheduledEngine, "fma_chain", drift)
+
+
+def long_rows_drift(patch, name):
+    def drift(_, engine, kernel, rows, n, cost, *arrays):
+        if kernel is probability.loss_gradient_rows and n > probability.BLOCK:
+            arrays[-1][...] = flipped(arrays[-1])
+
+    after(patch, probability, "_share", drift)
+
+
+def wrong_layout(patch, name):
+    patch.setattr(matmul, "transposing_kernel", lambda *arguments: arguments[-2].fill(0))
+
+
+FAULTS = {
+    "graph.verdicts": unnamed_cycle,
+    "graph.eager": after_setup(lambda run: setattr(run, "_times", WhenItRuns())),
+    "graph.torch": swapped_operands,
+    "graph.ops": floats_saved_short,
+    "graph.trace": ops_speak_too,
+    "graph.depth": nothing_freed,
+    "catalog.selection": too_many_blocks,
+    "catalog.candidates": one_schedule_drifts,
+    "catalog.rows": long_rows_drift,
+    "catalog.few_rows": wrong_layout,
+}

@@ -1,0 +1,26 @@
+from faults import after
+from samebits.verify.kernels import calling, comparison, extremes, running
+
+
+def loose_bounds(patch, name):
+    patch.setattr(comparison, "_half_ulp", lambda magnitude, dtype: magnitude / 100)
+
+
+def unchecked_gradients(patch, name):
+    patch.setattr(running.Runner, "_check_gradient", lambda *_: None)
+
+
+def unearned_excuse(patch, name):
+    patch.setitem(extremes.OF_VALUES, "rms_norm", ("huge", "large"))
+
+
+def wrong_op(patch, name):
+    after(patch, calling.Call, "run", lambda results, *_: [y * 1.001 for y in results])
+
+
+FAULTS = {
+    "kernels.zoo": loose_bounds,
+    "kernels.zoo_gradients": unchecked_gradients,
+    "kernels.pytorch": unearned_excuse,
+    "kernels.reference": wrong_op,
+}

@@ -1,0 +1,87 @@
+import numpy as np
+
+from faults import after, flipped
+from samebits.reference import ops
+from samebits.reference.engines.fast import layers
+from samebits.reference.llama import cache, container, decoding, sampling, storage, tokenizer
+from samebits.reference.registry import OPS
+from samebits.verify.bench import timings
+
+
+def growth_spoils_the_cache(patch, name):
+    def spoil(_, self, layer, filled, needed):
+        self._layers[layer][:, :, :filled] = flipped(self._layers[layer][:, :, :filled])
+
+    after(patch, cache.Cache, "_grow", spoil)
+
+
+def large_batches_drift(patch, name):
+    after(patch, decoding, "_next_logits", lambda y, *_: flipped(y) if len(y) > 6 else y)
+
+
+def fused_norm_drifts(patch, name):
+    def drift(_, e, kernel, rows, n, cost, *arrays):
+        if kernel is layers.rms_rows and n > layers.BLOCK:
+            arrays[3][...] = flipped(arrays[3])
+
+    after(patch, layers, "_share", drift)
+
+
+def ties_go_last(patch, name):
+    ranked = sampling._ranked
+    patch.setattr(sampling, "_ranked", lambda keys, k: len(keys) - 1 - ranked(keys[::-1], k))
+
+
+def one_bit_of_silu(patch, name):
+    after(patch, OPS["silu"], "recipe", lambda traced, *_: (flipped(traced[0]), traced[1]))
+
+
+def wrong_rope_layout(patch, name):
+    rope = ops.rope
+    patch.setattr(ops, "rope", lambda x, at, base, _, factors: rope(x, at, base, "half", factors))
+
+
+def rope_base_left_out(patch, name):
+    patch.delitem(storage._OPTIONAL, "rope_base")
+    patch.setattr(storage, "_NO_EFFECT", ("rope.freq_base",))
+
+
+def dequantised_in_the_callers_mode(patch, name):
+    patch.setattr(storage, "in_default_mode", lambda function, *arguments: function(*arguments))
+
+
+def unknown_keys_passed_over(patch, name):
+    patch.setattr(storage, "_refuse_the_rest", lambda keys, config: None)
+
+
+def other_bytes(patch, name):
+    write = container.write
+    patch.setattr(container, "write", lambda path, keys, t: write(path, keys | {"a": 1}, t))
+
+
+def digits_kept_together(patch, name):
+    patch.setitem(tokenizer._SPLITS, "smollm", tokenizer._SPLITS["gpt-2"])
+
+
+def interpolated_percentile(patch, name):
+    def interpolate(stats, samples):
+        return stats._replace(p95=int(np.percentile(samples, 95)) - 1)
+
+    after(patch, timings.Stats, "of", interpolate)
+
+
+FAULTS = {
+    "llama.cache": growth_spoils_the_cache,
+    "llama.batch": large_batches_drift,
+    "llama.engines": fused_norm_drifts,
+    "llama.sampling": ties_go_last,
+    "llama.golden": one_bit_of_silu,
+    "llama.training": one_bit_of_silu,
+    "llama.transformers": wrong_rope_layout,
+    "llama.export": rope_base_left_out,
+    "llama.file_bytes": other_bytes,
+    "llama.dequantise": dequantised_in_the_callers_mode,
+    "llama.refusals": unknown_keys_passed_over,
+    "llama.tokenizers": digits_kept_together,
+    "timing.decode": interpolated_percentile,
+}

@@ -1,0 +1,35 @@
+from dataclasses import replace
+
+from faults import after
+from samebits.reference import tape
+from samebits.verify.gates import portability
+from samebits.verify.goldens import settings
+from samebits.verify.traces import tracing
+
+
+def a_silent_tape(patch, name):
+    """Fan-in is left out of the trace, so a fault is blamed on the wrong event."""
+    patch.setattr(tape, "accumulate", lambda e, total, share: e.add(total, share))
+
+
+def steps_from_zero(patch, name):
+    after(patch, tracing._Steps, "of", lambda step, *_: max(step - 1, 1))
+
+
+def outputs_left_out(patch, name):
+    after(patch, tracing, "Event", lambda event, *_: event._replace(outputs=()))
+
+
+def a_setting_that_does_not_reach_the_process(patch, name):
+    plain = settings.Setting("plain")
+    patch.setattr(settings, "available", lambda: [plain, replace(plain, hash_seed=1)])
+    patch.setattr(portability, "_QUICK", ("optim.sgd",))
+    patch.setattr(portability, "_worker", lambda *_: portability.Worker(PYTHONHASHSEED="0"))
+
+
+FAULTS = {
+    "trace.diff": a_silent_tape,
+    "trace.goldens": steps_from_zero,
+    "trace.outlines": outputs_left_out,
+    "portability.goldens": a_setting_that_does_not_reach_the_process,
+}

@@ -1,0 +1,24 @@
+"""docs/goldens.md, followed as a newcomer would."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from projects import ONLY_OURS
+from trees import ROOT, run
+
+
+def test_each_command_prints_what_the_page_shows(tmp_path):
+    page = (ROOT / "docs" / "goldens.md").read_text()
+    for name, source in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
+        (tmp_path / name).write_text(source)
+    steps = re.findall(r"^\$ (.*)\n((?:[^$`\n].*\n)*)", page, re.MULTILINE)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    statuses = []
+    for command, shown in steps:
+        done = run(["sh", "-c", command], tmp_path, PATH=path, **ONLY_OURS)
+        statuses.append(done.returncode)
+        for line in shown.splitlines():
+            assert line.removesuffix("...") in done.stdout, done.stdout + done.stderr
+    assert statuses == [0, 0, 0, 1, 0, 1, 0]

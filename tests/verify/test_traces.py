@@ -1,0 +1,269 @@
+import contextvars
+import json
+import os
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from trees import ROOT, python, run
+from values import floats
+
+from samebits.reference import Tensor, engine, graph, hooks, ops, optim
+from samebits.verify import digest, trace
+from samebits.verify.cli import main
+from samebits.verify.traces import divergence, events, reading
+from samebits.verify.traces.events import Event, Value
+from samebits.verify.traces.inputs import BadFile
+from samebits.verify.traces.writing import Writer
+
+SAMPLE = ROOT / "tests" / "data" / "trace-v1.jsonl"
+
+
+def train(path, steps=3, lr=0.5, meddle=lambda step, w, y: y):
+    w = Tensor([1, 2], requires_grad=True)
+    optimizer = optim.SGD({"w": w}, lr=lr)
+    with trace(path):
+        for step in range(1, steps + 1):
+            optimizer.zero_grad()
+            ops.sum(meddle(step, w, w * floats(step, 3)) * w).backward()
+            optimizer.step()
+    return path
+
+
+def read(path):
+    return [events.parse(line) for line in reading.Reader(path).lines()]
+
+
+def written(path, items):
+    with Writer(path, {}) as writer:
+        for event in items:
+            writer.write(event)
+    return path
+
+
+@pytest.fixture
+def a(tmp_path):
+    return train(tmp_path / "a")
+
+
+@pytest.fixture
+def b(tmp_path):
+    return tmp_path / "b"
+
+
+@pytest.fixture
+def diff(capsys):
+    def call(*arguments):
+        status, captured = main(["diff", *map(str, arguments)]), capsys.readouterr()
+        assert (status == 0) == (captured.out.startswith("SAME") or '"same"' in captured.out)
+        return status, captured.out + captured.err
+
+    return call
+
+
+def test_ops_the_tape_and_the_optimizer_all_write_events(a):
+    found = read(a)
+    assert [event.label for event in found if event.step == 2] == [
+        *("forward mul", "forward mul", "forward sum"),
+        *("backward sum", "backward mul", "backward mul", "backward accumulate"),
+        "step SGD 'w'",
+    ]
+    assert found[0].outputs == (Value("float32", (2,), digest(floats(1, 6))[:32]),)
+    assert found[-1].settings.startswith("step=3, lr=0.5")
+
+
+def test_version_1_files_still_open_and_are_what_we_write(a, diff):
+    assert diff(SAMPLE, a) == (0, "SAME: 24 events\n")
+    assert SAMPLE.read_text().splitlines()[1:-1] == a.read_text().splitlines()[1:-1]
+
+
+def test_graph_nodes_are_named_and_an_outer_listener_goes_on_hearing(b):
+    built, heard = graph.Graph(), []
+    built.output("y", built.op("neg", built.input("x", (2,)), name="é\n"))
+    with hooks.listening(heard.append), trace(b):
+        built.run([floats(1, 2)])
+    assert [event.name for event in read(b)] == [span.name for span in heard] == ["x", "é\n", "y"]
+
+
+def test_a_step_ends_when_a_parameter_is_updated_again(b):
+    w, v = Tensor(1, requires_grad=True), Tensor(1, requires_grad=True)
+    w.grad = v.grad = np.float32(1)
+    optimizers = optim.SGD({"w": w}, lr=1), optim.SGD({"v": v}, lr=1)
+    with trace(b):
+        for optimizer in optimizers * 2:
+            optimizer.step()
+    assert [event.step for event in read(b)] == [1, 1, 2, 2]
+
+
+def test_a_changed_input_is_followed_to_where_it_came_from(a, b, diff):
+    def meddle(step, w, y):
+        y._array.view(np.uint32)[1] ^= step == 2
+        return y
+
+    status, text = diff(a, train(b, meddle=meddle))
+    assert (status, text.splitlines()[0]) == (
+        1,
+        "DIFFERENT: first at event 10: step 2, forward mul",
+    )
+    assert "from output 0 of event 9 (step 2, forward mul)" in text
+    assert "made or changed outside the traced ops" in text
+    first = json.loads(diff(a, b, "--json")[1])["first"]
+    assert (first["cause"], first["inputs"], first["outputs"]) == ("inputs", [0], [0])
+    assert [origin and origin["number"] for origin in first["origins"][0]["from"]] == [9, None]
+
+
+def test_another_wire_is_named_on_both_sides(a, b, diff):
+    text = diff(a, train(b, meddle=lambda step, w, y: w if step == 2 else y))[1]
+    assert "output 0 of event 9" in text and "output 0 of event 8 (step 1, step SGD 'w')" in text
+
+
+def test_another_learning_rate_is_not_blamed_on_the_op(a, b, diff):
+    with engine("soft"):
+        text = diff(a, train(b, lr=0.25))[1]
+    assert "its settings were not" in text and "B: step=1, lr=0.25" in text
+    assert "engine: fast in A, soft in B" in text
+
+
+def test_extra_ops_are_counted(a, b, diff):
+    def meddle(step, w, y):
+        for _ in range(2 * (step == 3)):
+            ops.neg(1)
+        return y
+
+    status, text = diff(a, train(b, meddle=meddle))
+    assert status == 1 and "B: step 3, forward neg" in text
+    assert "B reaches A's event after 2 more of its own." in text
+
+
+def test_a_shorter_run_differs(a, b, diff):
+    status, text = diff(train(b, steps=2), a)
+    assert status == 1 and text.startswith("DIFFERENT: first at event 17")
+    assert "A ends there, and B goes on with step 3, forward mul." in text
+
+
+@pytest.mark.parametrize("field", sorted(set(Event._fields) - {"source"}))
+def test_every_field_but_the_source_is_compared(a, b, field):
+    items = [event._replace(source="model.py:3") for event in read(a)]
+    assert divergence.compare(a, written(b, items)).verdict == "same"
+    value = getattr(items[5], field)
+    items[5] = items[5]._replace(**{field: value * 2 or "x"})
+    assert divergence.compare(a, written(b, items)).first.number == 6
+
+
+def test_a_file_cut_anywhere_is_never_the_same_even_as_itself(tmp_path, b):
+    whole = train(tmp_path / "whole", steps=1)
+    content = whole.read_bytes().rstrip()
+    for length in [*range(0, len(content), 7), len(content) - 1]:
+        b.write_bytes(content[:length])
+        for other in whole, b:
+            try:
+                assert divergence.compare(b, other).verdict == "incomplete"
+            except BadFile as error:
+                assert content[:length].count(b"\n") < 2, error
+
+
+def test_a_killed_run_keeps_its_events(a, b, diff, tmp_path):
+    script = (
+        "import os; from samebits.reference import ops; from samebits.verify import trace\n"
+        "with trace('b'): ops.mul([1, 2], [1, 3]); os.kill(os.getpid(), 9)"
+    )
+    assert run([sys.executable, "-c", script], tmp_path).returncode == -9
+    status, text = diff(a, b)
+    assert status == 1 and text.startswith("INCOMPLETE") and "1 events, cut off" in text
+
+
+def test_a_run_that_raised_is_not_the_same_as_another(b, diff):
+    with pytest.raises(ZeroDivisionError):
+        train(b, meddle=lambda step, w, y: 1 / (step - 2) and y)
+    status, text = diff(b, b)
+    assert status == 1 and "raised ZeroDivisionError" in text
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_and_a_late_task_write_nothing(b):
+    with trace(b):
+        ops.neg(1)
+        late = contextvars.copy_context()
+        if (child := os.fork()) == 0:
+            ops.neg(2)
+            os._exit(0)
+        os.waitpid(child, 0)
+    late.run(ops.neg, 3)
+    assert len(read(b)) == 1
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: text.replace("\n", " \n\n").encode(),
+        lambda text: text.rstrip().encode(),
+    ],
+)
+def test_files_as_editors_save_them_read_the_same(a, b, diff, resave, monkeypatch):
+    monkeypatch.setattr(reading, "_BLOCK", 100)
+    b.write_bytes(resave(a.read_text()))
+    assert diff(a, b)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: "", "is empty"),
+        (lambda text: "\n\n", "is not a trace"),
+        (lambda text: "[" * 100_000, "is not a trace"),
+        (lambda text: text.partition("\n")[2], "is not a trace"),
+        (lambda text: text.replace('"version":1', '"version":2'), "upgrade samebits"),
+        (lambda text: text.replace('"version":1', '"version":"1"'), "no version"),
+        (lambda text: text.replace("sum", "max", 1), "checksum"),
+        (lambda text: text.replace('"step":2', '"step":"2"', 1), "damaged"),
+        (lambda text: text + text, "damaged"),
+        (lambda text: text + "x" * (17 << 20), "longer than 16 MiB"),
+    ],
+)
+def test_a_bad_file_is_refused_even_beside_itself(a, b, diff, damage, message):
+    b.write_text(damage(a.read_text()))
+    for other in a, b:
+        status, text = diff(other, b)
+        assert status == 2 and message in text and str(b) in text
+
+
+def test_what_is_no_trace_of_anything_is_refused(a, b, diff, tmp_path):
+    np.save(tmp_path / "x.npy", floats(1))
+    for one, other, message in [
+        (a, tmp_path / "absent", "does not exist"),
+        (a, tmp_path, "is a folder"),
+        (tmp_path / "x.npy", a, "give two of one kind"),
+        (written(b, []), b, "nothing was traced"),
+    ]:
+        status, text = diff(one, other)
+        assert status == 2 and message in text
+
+
+def test_names_stay_text(a, b, diff):
+    written(b, [Event(1, "forward", "\x1b[2J\nSAME", (), (), source="\ud800")])
+    assert "forward \\x1b[2J\\nSAME, at \\ud800" in diff(a, b)[1]
+
+
+def test_memory_does_not_grow_with_the_trace(a, b, tmp_path):
+    items = read(a) * 1000
+    written(b, items)
+    other = written(tmp_path / "c", [*items[:-1], items[-1]._replace(inputs=items[0].inputs)])
+    tracemalloc.start()
+    try:
+        first, peak = divergence.compare(b, other).first, tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert first.number == len(items) and peak < 4 << 20 < b.stat().st_size
+
+
+def test_diff_loads_neither_numba_nor_torch(a, tmp_path):
+    np.save(tmp_path / "x.npy", floats(1))
+    script = (
+        "import sys; from samebits.verify.cli import main;"
+        "assert main(['diff', 'a', 'a']) == main(['diff', 'x.npy', 'x.npy']) == 0;"
+        "assert not {'numba', 'torch'} & sys.modules.keys()"
+    )
+    python(script, tmp_path)

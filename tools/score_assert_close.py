@@ -1,0 +1,52 @@
+"""How the usual test does on the zoo: default `assert_close` beside PyTorch, on `randn`."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from samebits.verify.kernels import checker
+from samebits.verify.kernels.calling import Call
+from samebits.verify.kernels.faults import Fault
+from samebits.verify.kernels.stock import stock_kernel
+from samebits.verify.kernels.subject import Trial
+from samebits.verify.kernels.zoo import ZOO
+from samebits.verify.kernels.zoo.entry import Entry
+
+
+def passes(entry: Entry) -> bool:
+    """The last size is 128, heads 4, and the others 64."""
+    declared = checker.DEFAULTS | {"function": entry.function, "op": entry.op} | entry.declared
+    kernel = checker.prepared(declared)
+    peer = checker.prepared(declared | {"function": stock_kernel(entry.op), "framework": "torch"})
+    names = kernel.domain.subject.sizes
+    sizes = {"batch": 2, **{n: 4 if n == "heads" else 64 for n in names}, names[-1]: 128}
+    rank = min(kernel.domain.ranks, key=lambda rank: abs(rank - 2))
+    trial = Trial("normal", sizes, rank, 0, kernel.signature.always)
+    try:
+        got, wanted = (
+            [side.framework.read(y) for y in Call(side, trial, kernel.draw(trial)).run()]
+            for side in (kernel, peer)
+        )
+        torch.testing.assert_close(*([_tensor(y) for y in side] for side in (got, wanted)))
+    except (AssertionError, Fault):
+        return False
+    return True
+
+
+def _tensor(array: np.ndarray) -> torch.Tensor:
+    return torch.tensor(array.astype(np.float64)).to(getattr(torch, array.dtype.name))
+
+
+def score(entries: Iterable[Entry]) -> str:
+    verdicts = [(entry.is_right, passes(entry)) for entry in entries]
+    right, wrong = (
+        [passed for label, passed in verdicts if label is kind] for kind in (True, False)
+    )
+    return (
+        f"{wrong.count(False)} of {len(wrong)} wrong fail; {sum(right)} of {len(right)} right pass"
+    )
+
+
+if __name__ == "__main__":
+    print(score(ZOO.values()))

@@ -1,0 +1,80 @@
+"""How a graph's time grows with its nodes."""
+
+import gc
+import statistics
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from samebits.reference import Tensor, graph
+from samebits.verify.bench.peers import NAME_WIDTH, seconds
+
+SIZES = (10_000, 100_000)
+_ROUNDS = 3
+
+
+def _chain(nodes: int) -> graph.Graph:
+    """Its output is its input times `nodes - 1`."""
+    chain = graph.Graph()
+    total = x = chain.input("x")
+    for _ in range(nodes - 2):
+        total = chain.op("add", total, x)
+    chain.output("y", total)
+    return chain
+
+
+def _forward(nodes: int) -> Any:
+    return _chain(nodes).run([1])["y"]
+
+
+def _backward(nodes: int) -> Any:
+    x = Tensor(1, requires_grad=True)
+    _chain(nodes).run([x])["y"].backward()
+    return x.grad
+
+
+def _through_a_file(nodes: int) -> Any:
+    with tempfile.TemporaryDirectory(prefix="samebits-") as folder:
+        _chain(nodes).save(path := Path(folder, "chain.json"))
+        return len(graph.load(path).nodes) - 1
+
+
+# Each builds a chain, and answers `nodes - 1`.
+JOBS: dict[str, Callable[[int], Any]] = {
+    "graph run": _forward,
+    "graph run, backward": _backward,
+    "graph save, load": _through_a_file,
+}
+
+
+@dataclass(frozen=True)
+class Growth:
+    name: str
+    seconds: dict[int, float]  # By the number of nodes.
+    agrees: bool
+
+    def line(self) -> str:
+        (few, short), (many, long) = self.seconds.items()
+        return (
+            f"{self.name:<{NAME_WIDTH}}{long * 1e3:9.3f} ms   {long / many * 1e6:.1f} us a node at "
+            f"{many:,} nodes, {long / many / (short / few):.2f}x that at {few:,} (1 is linear)"
+            + "; WRONG RESULT"
+            * (not self.agrees)
+        )
+
+
+def measure(name: str) -> Growth:
+    job, checks = JOBS[name], []
+
+    def once(nodes: int) -> float:
+        gc.collect()
+        return seconds(lambda: checks.append(np.array_equal(job(nodes), nodes - 1)))
+
+    once(10)  # Compiles.
+    rounds = [[once(nodes) for nodes in SIZES] for _ in range(_ROUNDS)]
+    medians = map(statistics.median, zip(*rounds, strict=True))
+    return Growth(name, dict(zip(SIZES, medians, strict=True)), all(checks))

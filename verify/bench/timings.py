@@ -1,0 +1,75 @@
+"""A distribution of times, and writing it as TSV so that no measured row is ever lost."""
+
+import itertools
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self, TextIO
+
+HEADER, STATS = ("label", "sample_us"), "STATS"
+
+
+class Stats(NamedTuple):
+    n: int
+    min: int
+    max: int
+    mean: int
+    p50: int
+    p95: int
+    stddev: int
+
+    @classmethod
+    def of(cls, samples: Sequence[int]) -> Self:
+        """In integers, so that the rows decide every digit. A half rounds up."""
+        ordered, n, total = sorted(samples), len(samples), sum(samples)
+        p50, p95 = (ordered[-(-percent * n // 100) - 1] for percent in (50, 95))
+        spread = n * sum(sample * sample for sample in samples) - total * total
+        twice_stddev = math.isqrt(4 * spread // (n * (n - 1))) if n > 1 else 0
+        mean = (2 * total + n) // (2 * n)
+        return cls(n, ordered[0], ordered[-1], mean, p50, p95, (twice_stddev + 1) // 2)
+
+
+class Writer:
+    """Rows go to `draft`, beside the file, which it replaces only when it is complete."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = Path(os.path.realpath(path))  # Through a link, and not over it.
+        if path.exists() and not path.is_file():
+            raise ValueError(f"cannot write {path}: it is not a file")
+        self.samples: list[int] = []
+
+    def __enter__(self) -> Self:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self.draft, self._file = _new_draft(self._path)
+        self._write(*HEADER)
+        return self
+
+    def add(self, label: str, microseconds: int) -> None:
+        self.samples.append(microseconds)
+        self._write(label, microseconds)
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        with self._file:
+            if error is None and self.samples:
+                self._write(STATS, *Stats.of(self.samples))
+        if not self.samples:
+            self.draft.unlink()
+        elif error is None:
+            self.draft.replace(self._path)
+
+    def _write(self, *cells: object) -> None:
+        self._file.write("\t".join(map(str, cells)) + "\n")
+        self._file.flush()
+        os.fsync(self._file.fileno())
+
+
+def _new_draft(path: Path) -> tuple[Path, TextIO]:
+    """Never one that exists: that holds the rows of another run."""
+    for number in itertools.count(1):
+        draft = path.with_name(f"{path.stem}.partial-{number}{path.suffix}")
+        try:
+            return draft, draft.open("x", encoding="ascii", newline="\n")
+        except FileExistsError:
+            continue
+    raise AssertionError

@@ -1,0 +1,118 @@
+"""`samebits bench`."""
+
+import argparse
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+from samebits.verify.cli.generate import add_threads, as_usage_errors, positive
+from samebits.verify.cli.usage import UsageError
+
+HELP = "time samebits beside NumPy and PyTorch, or time decoding"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-k", dest="pattern", help="only rows whose name has PATTERN in it")
+    actions = parser.add_subparsers(dest="action", metavar="[ACTION]")
+
+    def action(name: str, text: str) -> argparse.ArgumentParser:
+        return actions.add_parser(name, help=text, description=text, allow_abbrev=False)
+
+    decode = action("decode", "time runs of a Llama, and write the times as TSV")
+    text = "a GGUF file (default: a tiny Llama, made from a seed)"
+    decode.add_argument("--model", metavar="FILE", type=Path, help=text)
+    for flag, text in (("--runs", "runs to time"), ("--tokens", "tokens in each run")):
+        decode.add_argument(
+            flag, metavar="N", type=positive, default=10, help=f"{text} (default: 10)"
+        )
+    add_threads(decode)
+    out, text = Path("reports/decode.tsv"), "the TSV (default: %(default)s)"
+    decode.add_argument("--out", metavar="FILE", type=Path, default=out, help=text)
+
+    compare = action("compare", "the ratio of two median times, with a confidence interval")
+    for name in "ab":
+        text = "a TSV from `bench decode`, or llama-bench's JSON"
+        compare.add_argument(name, metavar=name.upper(), type=Path, help=text)
+    text = "tokens in each run of a TSV that is compared with JSON (default: as in the JSON)"
+    compare.add_argument("--tokens", metavar="N", type=positive, help=text)
+
+
+def run(action: str | None, pattern: str | None, **options: Any) -> int:
+    if action is None:
+        return _beside_peers(pattern)
+    if pattern is not None:
+        raise UsageError(f"-k does not go with {action}")
+    with as_usage_errors():
+        if action == "decode":
+            _decode(**options)
+        else:
+            _compare(**options)
+    return 0
+
+
+def _beside_peers(pattern: str | None) -> int:
+    from samebits.verify import bench as benchmark
+    from samebits.verify.cli.terminal import Terminal
+
+    known = benchmark.measurements()
+    rows = [name for name in known if (pattern or "").lower() in name.lower()]
+    if not rows:
+        raise UsageError(f"no row matches {pattern!r}")
+    agreed = True
+    with Terminal() as terminal:
+        terminal.print(benchmark.heading())
+        for done, name in enumerate(rows):
+            terminal.progress(name, done, len(rows))
+            timing = known[name]()
+            agreed &= timing.agrees
+            terminal.print(timing.line())
+    return int(not agreed)
+
+
+def _decode(model: Path | None, runs: int, tokens: int, threads: int | None, out: Path) -> None:
+    from samebits.reference import engine, llama
+    from samebits.verify.bench import decoding, timings
+    from samebits.verify.cli.terminal import Terminal
+
+    if model is not None and out.exists() and out.samefile(model):
+        raise UsageError(f"--out {out} would overwrite the model")
+    with timings.Writer(out) as table, engine("fast", threads):
+        try:
+            with Terminal() as terminal:
+                terminal.progress("warming up", 0, runs)
+                for row in decoding.timed_runs(llama.load(model) if model else None, runs, tokens):
+                    table.add(*row)
+                    terminal.progress("runs", len(table.samples), runs)
+        except BaseException:
+            if table.samples:
+                print(f"samebits bench: the runs so far are in {table.draft}", file=sys.stderr)
+            raise
+    stats = timings.Stats.of(table.samples)
+    times = ", ".join(f"{name} {value:,}" for name, value in list(stats._asdict().items())[1:])
+    print(f"{runs} runs of {tokens} tokens, in microseconds: {times}")
+    print(f"{tokens * 1e6 / stats.p50:.1f} tokens per second at p50; wrote {out}")
+
+
+def _compare(a: Path, b: Path, tokens: int | None) -> None:
+    from samebits.verify.bench import comparing, reading
+
+    files = [reading.read(path) for path in (a, b)]
+    stated = [file.tokens for file in files if file.tokens]
+    times = []
+    for name, path, file in zip("AB", (a, b), files, strict=True):
+        count = file.tokens or tokens or (stated[0] if stated else None)
+        times.append([sample / (count or 1) for sample in file.microseconds])
+        line = (
+            f"{name}: {path}: {len(times[-1])} runs, median {statistics.median(times[-1]):,.1f} us"
+        )
+        line += f" a token, at {count} tokens a run" if count else " a run"
+        if count and not (file.tokens or tokens):
+            line += " (ASSUMED from the other file; if it is not so, give --tokens)"
+        print(line + " (no STATS line: the file may be incomplete)" * (not file.is_complete))
+    ratio = comparing.ratio_of_medians(*times)
+    if ratio.interval:
+        sureness = "95% confidence interval {:.3f} to {:.3f}".format(*ratio.interval)
+    else:
+        sureness = f"an interval needs {comparing.LEAST_RUNS} runs in each file"
+    print(f"ratio of medians, A over B: {ratio.value:.3f} ({sureness})")

@@ -1,0 +1,59 @@
+"""`samebits diff`."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from samebits.verify.cli.usage import UsageError
+
+HELP = "find the first difference of two traces or checkpoints"
+FORMAT, VERSION = "samebits.diff", 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    text = "a trace, a safetensors, .npy or .npz file, or a file of torch.save"
+    parser.add_argument("a", metavar="A", type=Path, help=text)
+    parser.add_argument("b", metavar="B", type=Path, help="the one to compare it with")
+    parser.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+
+
+def run(a: Path, b: Path, as_json: bool) -> int:
+    from samebits.verify.traces.inputs import BadFile, printable
+
+    try:
+        found, lines = _compare(a, b)
+    except (BadFile, OSError) as error:
+        raise UsageError(printable(str(error))) from None
+    marked = {"format": FORMAT, "version": VERSION} | found
+    text = json.dumps(marked, indent=1) if as_json else "\n".join(lines)
+    encoding = sys.stdout.encoding or "utf-8"  # A name need not fit the terminal's.
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    return int(found["verdict"] != "same")
+
+
+def _compare(a: Path, b: Path) -> tuple[dict[str, Any], Iterator[str]]:
+    from samebits.verify.traces import divergence, explaining
+    from samebits.verify.traces.inputs import BadFile, kind_of
+    from samebits.verify.traces.reading import Reader
+
+    kinds = kind_of(a), kind_of(b)
+    if kinds == ("trace", "trace"):
+        traces = divergence.compare(a, b)
+        found = {"kind": "traces", "verdict": traces.verdict} | explaining.to_json(traces)
+        return found, explaining.lines(traces)
+    if "trace" in kinds:
+        trace, other = (a, b) if kinds[0] == "trace" else (b, a)
+        next(Reader(trace).lines(), None)  # It raises if this is no trace either.
+        raise BadFile(f"{trace} is a trace, and {other} a checkpoint: give two of one kind")
+
+    from samebits.verify.traces import checkpoints, loading
+
+    with_metadata = kinds[0] == kinds[1]  # Only safetensors has any.
+    tensors = checkpoints.compare(
+        loading.load(a, kinds[0], with_metadata), loading.load(b, kinds[1], with_metadata)
+    )
+    found = {"kind": "checkpoints", "verdict": tensors.verdict} | checkpoints.to_json(tensors)
+    return found, checkpoints.lines(tensors)

@@ -1,0 +1,65 @@
+"""`samebits gates`."""
+
+import argparse
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from samebits.verify.cli.usage import (
+    UsageError,
+    add_processes,
+    add_report,
+    require_writable,
+    unknown,
+)
+from samebits.verify.result import Result
+
+HELP = "run the gates, and write the report"
+
+
+def _in_order(results: Iterable[Result], names: Sequence[str]) -> Iterator[Result]:
+    """Hold back those that finish early, so that every run prints the same sequence."""
+    waiting, position = {}, 0
+    for result in results:
+        waiting[result.name] = result
+        while position < len(names) and names[position] in waiting:
+            yield waiting.pop(names[position])
+            position += 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    text = "only gates whose name has PATTERN in it; *, and, or and not work"
+    parser.add_argument("-k", dest="pattern", help=text)
+    add_processes(parser)
+    parser.add_argument("--full", action="store_true", help="run the gates at their full size")
+    parser.add_argument("--strict", action="store_true", help="fail if any gate is NOT RUN")
+    add_report(parser)
+
+
+def run(pattern: str | None, processes: int | None, full: bool, strict: bool, report: Path) -> int:
+    from samebits.reference.native.pool import available_cores
+    from samebits.verify import report as reporting
+    from samebits.verify import runner
+    from samebits.verify.cli.terminal import Terminal, finish
+    from samebits.verify.gates import GATES
+
+    if set(pattern or "") & set("()"):
+        raise UsageError("-k takes no brackets: `not` binds first, then `and`, then `or`")
+    names = runner.select(pattern)
+    if not names:
+        raise unknown("gate matches", pattern or "", GATES)
+    require_writable(report)
+    results: list[Result] = []
+    running = runner.run_gates(names, full, processes or available_cores())
+    with Terminal() as terminal, closing(running):
+        terminal.progress("gates (a first run compiles)", 0, len(names))
+        for result in _in_order(running, names):
+            results.append(result)
+            terminal.show(result, "GATE")
+            terminal.progress("gates", len(results), len(names))
+    try:
+        print(f"Report: {reporting.write(report, results, full=full, strict=strict).resolve()}")
+    except OSError as error:
+        finish(results, "GATES", strict)
+        raise UsageError(f"cannot write the report to {report}: {error}") from None
+    return finish(results, "GATES", strict)

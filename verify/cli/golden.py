@@ -1,0 +1,35 @@
+"""`samebits golden`."""
+
+import argparse
+import fnmatch
+
+from samebits.verify.cli.usage import unknown
+from samebits.verify.result import Result
+
+HELP = "check or regenerate the built-in goldens"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    text = "check never writes; update records what two independent runs agree on"
+    parser.add_argument("action", choices=["check", "update"], help=text)
+    text = "goldens by name; * works (default: all but the sweeps)"
+    parser.add_argument("names", metavar="NAME", nargs="*", default=[], help=text)
+
+
+def run(action: str, names: list[str]) -> int:
+    from samebits.reference.native.pool import available_cores
+    from samebits.verify.cli.terminal import Terminal, finish
+    from samebits.verify.goldens import manage
+
+    chosen: dict[str, None] = {}
+    for pattern in names:
+        if not (matching := fnmatch.filter(manage.NAMES, pattern)):
+            raise unknown("golden", pattern, manage.NAMES)
+        chosen |= dict.fromkeys(matching)
+    results: list[Result] = []
+    with Terminal() as terminal:
+        for result in getattr(manage, action)(list(chosen), available_cores(), terminal.progress):
+            results.append(result)
+            terminal.show(result, "GOLDEN")
+            terminal.progress("goldens", len(results), len(chosen or manage.NAMES))
+    return finish(results, "GOLDENS")

@@ -1,0 +1,113 @@
+"""Plants a fault of one ULP in one op of a run, and knows where without asking the hook."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from random import Random
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from samebits.reference import tape
+from samebits.reference.native.memory import Array
+from samebits.reference.optim.base import Optimizer
+from samebits.reference.registry import OPS
+
+
+class Site(NamedTuple):
+    number: int  # Among all of the run's work, from 1.
+    step: int
+    label: str
+    repeat: int  # 1 for the first of its step with this label.
+
+
+class Enough(Exception):
+    """The run has taken its last step."""
+
+
+class Planter:
+    """Lists a run's `sites`, which are those with a float32 result, and spoils `target`."""
+
+    def __init__(self, target: Site | None = None, last_step: int | None = None) -> None:
+        self.sites: list[Site] = []
+        self._target, self._last_step = target, last_step
+        self._number, self._step = 0, 1
+        self._repeats: Counter[str] = Counter()
+        self._unfinished: Site | None = None  # The node of the tape that is being visited.
+
+    @contextmanager
+    def planting(self) -> Iterator[None]:
+        wrappers: list[tuple[Any, str, Callable[..., Any]]] = [
+            *((op, "recipe", partial(self._forward, name)) for name, op in OPS.items()),
+            (tape.Node, "require_intact", self._visit),
+            (tape, "_unbroadcast", self._share),
+            (tape, "accumulate", self._accumulate),
+            (Optimizer, "step", self._optimize),
+        ]
+        with ExitStack() as stack:
+            for owner, name, wrapper in wrappers:
+                wrapped = _through(wrapper, getattr(owner, name))
+                stack.enter_context(mock.patch.object(owner, name, wrapped))
+            yield
+
+    def _next(self, label: str) -> Site:
+        self._number += 1
+        self._repeats[label] += 1
+        return Site(self._number, self._step, label, self._repeats[label])
+
+    def _passed(self, site: Site | None, result: Array) -> Array:
+        if site is None or result.dtype != np.float32 or not result.size:
+            return result
+        self.sites.append(site)
+        if site != self._target:
+            return result
+        spoiled = result.copy()
+        spoiled.reshape(-1).view(np.uint32)[Random(site.number).randrange(result.size)] ^= 1
+        return spoiled
+
+    def _forward(self, name: str, recipe: Any, *arguments: Any) -> Any:
+        (result, rules), site = recipe(*arguments), self._next(f"forward {name}")
+        if isinstance(result, tuple):
+            return (*result[:-1], self._passed(site, result[-1])), rules
+        return self._passed(site, result), rules
+
+    def _visit(self, require_intact: Any, node: tape.Node) -> None:
+        require_intact(node)
+        self._unfinished = self._next(f"backward {node.op}")
+
+    def _share(self, unbroadcast: Any, *arguments: Any) -> Array:
+        site, self._unfinished = self._unfinished, None
+        return self._passed(site, unbroadcast(*arguments))
+
+    def _accumulate(self, accumulate: Any, e: Any, *arrays: Array) -> Any:
+        site = self._next("backward accumulate")
+        return accumulate(SimpleNamespace(add=lambda *a: self._passed(site, e.add(*a))), *arrays)
+
+    def _optimize(self, step: Any, optimizer: Optimizer) -> None:
+        def update(e: Any, key: Any, *rest: Any) -> None:
+            type(optimizer)._update(optimizer, e, key, *rest)
+            weights = optimizer._params[key]._array
+            weights[...] = self._passed(self._next(f"step {optimizer._name} {str(key)!r}"), weights)
+
+        with mock.patch.object(optimizer, "_update", update):
+            step(optimizer)
+        if self._step == self._last_step:
+            raise Enough
+        self._step += 1
+        self._repeats.clear()
+
+
+def _through(wrapper: Callable[..., Any], original: Any) -> Callable[..., Any]:
+    return lambda *arguments: wrapper(original, *arguments)
+
+
+def chosen(sites: list[Site], count: int, draw: Random) -> list[Site]:
+    """At random, but taking the phases in turn, so that the rare updates get their share."""
+    phases: dict[str, list[Site]] = {}
+    for site in sites:
+        phases.setdefault(site.label.split()[0], []).append(site)
+    order = draw.sample(list(phases.values()), len(phases))
+    return [draw.choice(order[turn % len(order)]) for turn in range(count)]

@@ -1,0 +1,93 @@
+"""The built-in goldens in fresh processes, one for each setting that could change a bit."""
+
+import tempfile
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Any
+
+from samebits.reference.native.pool import available_cores
+from samebits.verify.digests import digest
+from samebits.verify.gates.gate import Run, gate
+from samebits.verify.goldens import builtin, settings, store
+from samebits.verify.goldens.settings import Setting
+from samebits.verify.goldens.store import GoldenError, Recording, differences
+from samebits.verify.result import CheckFailed, Measure, Result, judged
+from samebits.verify.workers import Worker, WorkerError, calling_threads
+
+# Between them: matmul's tile, fma, sums, exp and log, the random stream, an optimizer and the tape,
+# on subnormals and NaNs too. Each instruction set compiles their kernels once.
+_QUICK = ("training.digits", "op.matmul", "op.fma", "op.sum", "op.exp", "optim.adamw", "random")
+_QUICK_WHEN_COLD = ("optim.adamw",)  # Compiled in every run.
+_FAMILIES = ("op", "optim")  # Too many for a column each.
+_PREFIX = 8
+
+
+def _names(run: Run, setting: Setting) -> list[str]:
+    names = builtin.GOLDENS if run.full else _QUICK_WHEN_COLD if setting.is_cold else _QUICK
+    return [name for name in names if not builtin.unmet_need(name)]
+
+
+def _worker(setting: Setting, empty_folder: str) -> Worker:
+    cache = {"SAMEBITS_CACHE_DIR": empty_folder} if setting.is_cold else {}
+    return Worker(PYTHONHASHSEED=str(setting.hash_seed), **setting.processor, **cache)
+
+
+def _made_in_each(run: Run, chosen: list[Setting]) -> list[dict[str, Any]]:
+    def make(setting: Setting, worker: Worker) -> Any:
+        arguments = _names(run, setting), setting.threads, setting.float_mode
+        try:
+            with closing(worker):
+                return worker.call(settings.make, *arguments, setting.registers is not None)
+        except WorkerError as error:
+            raise CheckFailed(f"{setting.label}: crashed: {error.cause}") from error
+
+    with tempfile.TemporaryDirectory() as folder:
+        workers = [_worker(setting, folder) for setting in chosen]
+        with calling_threads(workers, available_cores()) as threads:
+            return list(threads.map(make, chosen, workers))
+
+
+def _goldens(names: Iterable[str]) -> dict[str, Recording]:
+    try:
+        return {name: store.load(name) for name in names}
+    except GoldenError as error:
+        raise CheckFailed(str(error)) from None
+
+
+def _row(recordings: dict[str, Recording], grouped: bool) -> dict[str, str]:
+    columns: dict[str, list[str]] = {}
+    for name, recording in recordings.items():
+        family = name.partition(".")[0]
+        column = f"{family}.*" if grouped and family in _FAMILIES else name
+        columns.setdefault(column, []).append(recording.digest())
+    return {
+        column: (digest(digests) if len(digests) > 1 else digests[0])[:_PREFIX]
+        for column, digests in columns.items()
+    }
+
+
+@gate(
+    "portability.goldens",
+    "Fresh processes give the goldens' bits with 1, 2 and 7 threads, other hash seeds, baseline "
+    "and AVX2 code, flush-to-zero, rounding up, and a cold cache. Each proves its setting.",
+)
+def portability(run: Run) -> Result:
+    chosen = settings.available()
+    goldens = _goldens(_names(run, chosen[0]))
+    made = _made_in_each(run, chosen)
+    grid, facts, wrong, unmet, count = {"golden": _row(goldens, run.full)}, {}, [], [], 0
+    for setting, outcome in zip(chosen, made, strict=True):
+        recordings = {name: Recording(**data) for name, data in outcome["recordings"].items()}
+        grid[setting.label], count = _row(recordings, run.full), count + len(recordings)
+        for name, recording in recordings.items():
+            if found := differences(recording, goldens[name]):
+                wrong.append(f"{setting.label}: {name} leaves the golden first at {found[0]}")
+        seen = settings.evidence(setting, outcome["signs"], made[0]["signs"])
+        facts[setting.label] = "; ".join(seen)
+        unmet += [f"{setting.label} did not take hold: {sign}" for sign in seen if not seen[sign]]
+    left_out = {name: why for name in builtin.GOLDENS if (why := builtin.unmet_need(name))}
+    if run.full and left_out:
+        facts |= {name: f"NOT RUN ({why})" for name, why in left_out.items()}
+    what = f"runs of {len(goldens)} of the {len(builtin.GOLDENS)} goldens in {len(chosen)} settings"
+    measure = Measure("runs that differ", len(wrong), "==", 0)
+    return judged(count, what, [measure], [*wrong, *unmet], facts=facts, grid=grid)

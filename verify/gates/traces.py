@@ -1,0 +1,103 @@
+"""Faults of one ULP, planted at random steps and ops, are each located exactly."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from samebits.verify.gates.gate import Run, gate
+from samebits.verify.gates.planting import Enough, Planter, chosen
+from samebits.verify.goldens import builtin, outlines, store
+from samebits.verify.goldens.outlines import OP_IS_THE_CAUSE, Outline, Place
+from samebits.verify.goldens.store import GoldenError
+from samebits.verify.result import CheckFailed, Measure, Result, judged
+from samebits.verify.traces import divergence
+from samebits.verify.traces.tracing import trace
+
+_MODELS = ("training.line", "training.adamw_packed", "training.cnn", "training.transformer")
+_STEPS = 3
+
+
+def _kept(run: Run, *quick: str) -> list[str]:
+    names = filter(outlines.is_kept, builtin.GOLDENS) if run.full else quick
+    return [name for name in names if not builtin.unmet_need(name)]
+
+
+def _trace_to(path: Path, name: str, planter: Planter) -> Path:
+    with trace(path), planter.planting(), suppress(Enough):
+        builtin.GOLDENS[name]()
+    return path
+
+
+def _located(count: int, problems: list[str]) -> Result:
+    return judged(count, "planted faults", [Measure("misplaced", len(problems), "==", 0)], problems)
+
+
+@gate(
+    "trace.diff",
+    "Two traces of one run are the same. With one ULP changed in a random forward op, gradient or "
+    "update, `samebits diff` names that very event, and the op as the cause.",
+)
+def diff(run: Run) -> Result:
+    draw, count, problems = run.random(), 0, []
+    with tempfile.TemporaryDirectory() as folder:
+        for name in _MODELS:
+            census = Planter(last_step=_STEPS)
+            right, other = _trace_to(Path(folder, "right"), name, census), Path(folder, "other")
+            again = divergence.compare(right, _trace_to(other, name, Planter(last_step=_STEPS)))
+            if again.verdict != "same":
+                raise CheckFailed(f"{name}: two runs with no fault are {again.verdict}")
+            for site in chosen(census.sites, run.size(3, 100), draw):
+                _trace_to(other, name, Planter(site, _STEPS))
+                first = divergence.compare(right, other).first
+                event = first and first.events[1]
+                found = first and event and (first.number, event.step, event.label, first.cause)
+                count += 1
+                if found != (site.number, site.step, site.label, "op"):
+                    problems.append(f"{name}: planted at {site}, and found at {found}")
+    return _located(count, problems)
+
+
+def _stored(name: str) -> Outline:
+    try:
+        return outlines.load(name)
+    except GoldenError as error:
+        raise CheckFailed(str(error)) from None
+
+
+@gate(
+    "trace.goldens",
+    "With one ULP changed at a random step and op of a golden training run, the golden's outline "
+    "names that step and op.",
+)
+def goldens(run: Run) -> Result:
+    draw, count, problems = run.random(), 0, []
+    for name in _kept(run, "training.digits"):
+        census, stored = Planter(), _stored(name)
+        with census.planting():
+            builtin.GOLDENS[name]()
+        for site in chosen(census.sites, run.size(3, 6), draw):
+            with Planter(site).planting():
+                found = outlines.parting(Outline(**outlines.make(name, "fast", 1)), stored)
+            count += 1
+            if found != Place(*site, OP_IS_THE_CAUSE):
+                problems.append(f"{name}: planted at {site}, and found at {found}")
+    return _located(count, problems)
+
+
+@gate(
+    "trace.outlines",
+    "Tracing changes no bit of a golden training run, and its stored outline is up to date.",
+)
+def up_to_date(run: Run) -> Result:
+    count, problems = 0, []
+    for name in _kept(run, "training.digits", "training.adamw_packed", "optim.sgd_momentum"):
+        stored = _stored(name)
+        for engine in ("fast", "soft")[: run.size(1, 2)]:
+            traced = Outline(**outlines.make(name, engine, 1))
+            count += traced.count
+            if place := outlines.parting(traced, stored):
+                remedy = f"if the golden still passes, run `samebits golden update {name}`"
+                problems.append(f"{name}, {engine} engine, leaves its outline at {place}; {remedy}")
+            elif not traced.digest == stored.digest == store.load(name).digest():
+                problems.append(f"{name}: the traced run, outline and golden differ in digest")
+    return judged(count, "events", problems=problems)

@@ -1,0 +1,83 @@
+"""A checked value as leaves, each under a key that no other place in any value shares.
+
+A key is the check's label and then the way to the leaf, as in `state['layers'][0]{3}`: a text key
+is quoted, a place in a list is bare, and a key of any other type stands in braces.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from samebits import verify
+from samebits.verify.goldens.store import Entry
+
+_PLAIN_NAME = re.compile(r"\w[\w ./=,:+-]*", re.ASCII)
+_LABEL = re.compile(r"'(?:[^'\\]|\\.)*'|[^\[{]*")
+# Not repr(), whose escapes depend on Python's version of Unicode.
+_ESCAPED = re.compile(r"[\\'\x00-\x1f\x7f\ud800-\udfff]")
+_MAX_DEPTH = 100
+
+
+def label(name: str) -> str:
+    return name if _PLAIN_NAME.fullmatch(name) else _quoted(name)
+
+
+def label_of(key: str) -> str:
+    found = _LABEL.match(key)
+    return found[0] if found else key
+
+
+def by_label(entries: dict[str, Entry]) -> dict[str, dict[str, Entry]]:
+    """The entries of each check."""
+    checks: dict[str, dict[str, Entry]] = {}
+    for key, entry in entries.items():
+        checks.setdefault(label_of(key), {})[key] = entry
+    return checks
+
+
+def joined(checks: dict[str, dict[str, Entry]]) -> dict[str, Entry]:
+    return {key: entry for entries in checks.values() for key, entry in entries.items()}
+
+
+def _quoted(text: str) -> str:
+    return "'" + _ESCAPED.sub(lambda c: r"\'" if c[0] == "'" else ascii(c[0])[1:-1], text) + "'"
+
+
+def _spelled(key: Any) -> str:
+    if isinstance(key, str):
+        return _quoted(key)
+    if isinstance(key, tuple):
+        return f"({', '.join(map(_spelled, key))})"
+    if key is None or isinstance(key, bool):
+        return repr(key)
+    if isinstance(key, int):
+        return repr(int(key))
+    if type(key) is float:
+        return repr(key)
+    return f"digest {verify.digest(key)[:32]}"
+
+
+def _step(key: Any) -> str:
+    return f"[{_spelled(key)}]" if isinstance(key, str) else f"{{{_spelled(key)}}}"
+
+
+def _children(value: Any, place: str) -> dict[str, Any]:
+    if isinstance(value, list | tuple):
+        return {f"{place}[{index}]": item for index, item in enumerate(value)}
+    if not isinstance(value, Mapping):
+        return {}
+    children = {place + _step(key): item for key, item in value.items()}
+    if len(children) != len(value):
+        raise ValueError(f"two keys of {place} have the same bits; key it by names")
+    return children
+
+
+def leaves(value: Any, place: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """An empty container is a leaf, so that it cannot come or go unseen."""
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"{label_of(place)} holds itself, or nests more than {_MAX_DEPTH} deep")
+    children = _children(value, place)
+    if not children:
+        yield place, value
+    for key, child in children.items():
+        yield from leaves(child, key, depth + 1)

@@ -1,0 +1,153 @@
+"""An array's exact summary, and what two summaries say about a change.
+
+The sums are taken on bit patterns, in integers, so that they depend on no machine, order or
+floating-point mode. A complex number counts as its two parts.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from decimal import Context
+from fractions import Fraction
+
+import numpy as np
+
+from samebits.verify.digests import COMPLEX, FLOATS, patterns
+
+Summary = dict[str, int | str]
+
+_HALF = 32  # Binary64 adds a piece's 2^19 numbers of this many bits without rounding.
+_COUNTS = {"nans": "NaNs", "infinities": "infinities", "zeros": "zeros"}
+_SIZES = {"sum": "sum", "magnitudes": "sum of magnitudes", "largest": "largest magnitude"}
+
+
+@dataclass(frozen=True)
+class _Format:
+    infinity: int
+    fraction: int  # Its width in bits.
+
+    @classmethod
+    def of(cls, dtype: str) -> "_Format | None":
+        if (name := COMPLEX.get(dtype, dtype)) not in FLOATS:
+            return None
+        infinity = FLOATS[name][0]
+        return cls(infinity, (infinity & -infinity).bit_length() - 1)
+
+    @property
+    def unit(self) -> int:
+        """The exponent of the smallest subnormal."""
+        return 1 - (self.infinity >> (self.fraction + 1)) - self.fraction
+
+
+def epsilon(dtype: str) -> float:
+    """The ULP of 1, and 0 for an integer."""
+    form = _Format.of(dtype)
+    return 1 / (1 << form.fraction) if form else 0.0
+
+
+def summary(array: np.ndarray) -> Summary:
+    """The sums and the largest magnitude are those of the finite elements."""
+    form = _Format.of(array.dtype.name)
+    totals: Counter[str] = Counter()
+    largest = 0
+    for bits in patterns(array):
+        piece = _float_totals(bits, form) if form else _integer_totals(bits, array.dtype)
+        largest = max(largest, piece.pop("largest"))
+        totals.update(piece)
+    above, below, unit = totals["above"], totals["below"], form.unit if form else 0
+    return {
+        **{key: totals[key] for key in _COUNTS if totals[key]},
+        "sum": _exact_text(above - below, unit),
+        "magnitudes": _exact_text(above + below, unit),
+        "largest": _exact_text(largest, unit),
+    }
+
+
+def _integer_totals(bits: np.ndarray, dtype: np.dtype[np.generic]) -> dict[str, int]:
+    negative = (bits >> (8 * bits.itemsize - 1) == 1) & (dtype.kind == "i")
+    sizes = np.where(negative, -bits, bits).astype(np.uint64)
+    return {**_sums(sizes, np.zeros(bits.size, np.intp), negative), "zeros": int((bits == 0).sum())}
+
+
+def _float_totals(bits: np.ndarray, form: _Format) -> dict[str, int]:
+    sign = 1 << (8 * bits.itemsize - 1)
+    size = (bits & (sign - 1)).astype(np.uint64)
+    finite = np.where(size < form.infinity, size, 0)
+    shifts = np.maximum(finite >> form.fraction, 1) - 1
+    significands = finite - (shifts << form.fraction)
+    return {
+        **_sums(significands, shifts.astype(np.intp), bits >= sign),
+        "nans": int((size > form.infinity).sum()),
+        "infinities": int((size == form.infinity).sum()),
+        "zeros": int((size == 0).sum()),
+    }
+
+
+def _sums(sizes: np.ndarray, shifts: np.ndarray, negative: np.ndarray) -> dict[str, int]:
+    """The sums of `sizes << shifts` on each side of zero, and the largest of them."""
+    sides, bins = [0, 0], 2 * shifts + negative
+    for offset in (0, _HALF):
+        totals = np.bincount(bins, ((sizes >> offset) & ((1 << _HALF) - 1)).astype(np.float64))
+        for place in np.flatnonzero(totals).tolist():
+            sides[place % 2] += int(totals[place]) << (place // 2 + offset)
+    top = int(shifts.max(initial=0))
+    largest = int(sizes[shifts == top].max(initial=0)) << top
+    return {"above": sides[0], "below": sides[1], "largest": largest}
+
+
+def _exact_text(count: int, exponent: int) -> str:
+    """`count * 2**exponent`, as a hex float of any length."""
+    if not count:
+        return "0x0p0"
+    zeros = (count & -count).bit_length() - 1
+    return f"{count >> zeros:#x}p{exponent + zeros}"
+
+
+def _exact(text: int | str) -> Fraction:
+    digits, _, exponent = str(text).partition("p")
+    if abs(int(exponent)) > 1 << 12:
+        raise ValueError(f"{text} is no array's sum")
+    return int(digits, 16) * Fraction(2) ** int(exponent)
+
+
+def _decimal(value: Fraction, digits: int) -> str:
+    return f"{Context(digits).divide(value.numerator, value.denominator):g}"
+
+
+def recounts(got: Summary, wanted: Summary) -> list[str]:
+    pairs = ((label, got.get(key, 0), wanted.get(key, 0)) for key, label in _COUNTS.items())
+    return [f"{label}: {new:,}, not {old:,}" for label, new, old in pairs if new != old]
+
+
+def shifts(got: Summary, wanted: Summary) -> list[str]:
+    pairs = ((label, _exact(got[key]), _exact(wanted[key])) for key, label in _SIZES.items())
+    return [
+        f"{label} moved by {_decimal(new - old, 3)}, from {_decimal(old, 9)}"
+        for label, new, old in pairs
+        if new != old
+    ]
+
+
+def beyond_rounding(got: Summary, wanted: Summary, array: np.ndarray, ulps: int) -> bool:
+    """Whether the summaries prove that some element moved by more than `ulps`."""
+    form = _Format.of(array.dtype.name)
+    if form is None or any(got.get(key) != wanted.get(key) for key in ("nans", "infinities")):
+        return True
+    # An element's ULP is at most its size over 2^fraction, or else the smallest subnormal.
+    floor = 2 * array.size * Fraction(2) ** form.unit
+    for key, scale in (("sum", "magnitudes"), ("magnitudes", "magnitudes"), ("largest", "largest")):
+        size = max(_exact(got[scale]), _exact(wanted[scale]))
+        if _gap(got, wanted, key) > ulps * (size / (1 << form.fraction) + floor):
+            return True
+    return False
+
+
+def beyond_noise(got: Summary, wanted: Summary, array: np.ndarray, ulps: int) -> bool:
+    """Whether a sum moved further than errors of `ulps`, with random signs, would take it."""
+    size = _exact(got["largest"]) + _exact(got["magnitudes"]) / math.isqrt(array.size)
+    allowed = ulps * size * Fraction(epsilon(array.dtype.name))
+    return any(_gap(got, wanted, key) > allowed for key in ("sum", "magnitudes"))
+
+
+def _gap(got: Summary, wanted: Summary, key: str) -> Fraction:
+    return abs(_exact(got[key]) - _exact(wanted[key]))

@@ -1,0 +1,84 @@
+"""A Llama in Hugging Face's layout, as ours: for the opt-in checks on a real model."""
+
+import importlib
+import json
+from pathlib import Path
+from typing import Any
+
+from samebits.reference import Tensor, llama, ops
+from samebits.reference.dtypes import FLOAT32
+from samebits.reference.files import read_arrays
+from samebits.reference.llama.config import weight_shapes
+from samebits.reference.llama.tokenizer import CONTROL, NORMAL, USER_DEFINED
+from samebits.reference.native.memory import Array
+from samebits.verify.oracles.transformers import their_name
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+_FILES = ["config.json", "model.safetensors", "tokenizer*.json", "special_tokens_map.json"]
+_PLAIN = {"model_type": "llama", "hidden_act": "silu", "rope_scaling": None}
+
+
+def fetch(source: str) -> Path:
+    """A folder, or else the download of a model of that name."""
+    if Path(source).is_dir():
+        return Path(source)
+    hub = importlib.import_module("huggingface_hub")
+    return Path(hub.snapshot_download(source, allow_patterns=_FILES))
+
+
+def convert(folder: Path) -> llama.Llama:
+    """For models that are laid out as SmolLM2 is. Anything else is a ValueError."""
+    settings = json.loads((folder / "config.json").read_bytes())
+    for key, plain in _PLAIN.items():
+        if settings.get(key) != plain:
+            raise ValueError(f"{key} of {settings.get(key)!r} is not implemented, only {plain!r}")
+    config = llama.Config(
+        vocabulary=settings["vocab_size"],
+        width=settings["hidden_size"],
+        hidden=settings["intermediate_size"],
+        layers=settings["num_hidden_layers"],
+        heads=settings["num_attention_heads"],
+        key_heads=settings["num_key_value_heads"],
+        context=settings["max_position_embeddings"],
+        eps=settings["rms_norm_eps"],
+        rope_base=settings["rope_theta"],
+        tied=settings["tie_word_embeddings"],
+    )
+    theirs, parameters = read_arrays(folder / "model.safetensors")[0], {}
+    for name, _ in weight_shapes(config):
+        values = ops.cast(theirs.pop(their_name(name)), FLOAT32)
+        if ".attn_q." in name or ".attn_k." in name:
+            values = _interleaved(values, config.head_width)
+        parameters[name] = Tensor(values, requires_grad=True)
+    if theirs:
+        raise ValueError(f"tensor {next(iter(theirs))} is not implemented")
+    return llama.Llama(config, parameters, _tokenizer_keys(folder, settings))
+
+
+def _interleaved(weight: Array, head_width: int) -> Array:
+    """RoPE's pairs are a head's rows (i, i + n/2) there, and (2i, 2i + 1) in GGUF."""
+    halves = weight.reshape(-1, 2, head_width // 2, weight.shape[1])
+    return halves.swapaxes(1, 2).reshape(weight.shape)
+
+
+def _tokenizer_keys(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    described = json.loads((folder / "tokenizer.json").read_bytes())
+    cutters = (described["pre_tokenizer"] or {}).get("pretokenizers", [])
+    if [cutter["type"] for cutter in cutters] != ["Digits", "ByteLevel"] or described["normalizer"]:
+        raise ValueError("only SmolLM's kind of tokenizer is implemented")
+    entries = {token: (text, NORMAL) for text, token in described["model"]["vocab"].items()}
+    for added in described["added_tokens"]:
+        entries[added["id"]] = added["content"], CONTROL if added["special"] else USER_DEFINED
+    tokens, types = zip(*(entries[token] for token in range(len(entries))), strict=True)
+    keys = {
+        "model": "gpt2",
+        "pre": "smollm",
+        "tokens": list(tokens),
+        "token_type": list(types),
+        "merges": [m if isinstance(m, str) else " ".join(m) for m in described["model"]["merges"]],
+        "bos_token_id": settings["bos_token_id"],
+        "eos_token_id": settings["eos_token_id"],
+        "add_bos_token": False,
+    }
+    return {f"tokenizer.ggml.{key}": value for key, value in keys.items()}

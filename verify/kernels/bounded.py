@@ -1,0 +1,207 @@
+"""Binary64 values, with a bound on how far any sound kernel's may lie from them.
+
+A family writes its textbook formula in this arithmetic. Each step passes on its operands' errors,
+and adds what the step may cost however it is ordered or rewritten. docs/kernels.md has the rules.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from samebits.reference.native.memory import Array
+from samebits.verify.kernels.precision import Precision
+
+STEP = 2  # Roundings, so that a division may be a product with a reciprocal, and so on.
+FUNCTION = 8  # 4 ULP, which the vector libraries of CPUs and GPUs meet.
+ANY_FINITE, ANYTHING = 1e100, np.nan  # The two errors that are no bound.
+
+_precision: ContextVar[Precision] = ContextVar("samebits.precision")
+precision = _precision.get
+
+
+@contextmanager
+def bounding(declared: Precision) -> Iterator[None]:
+    token = _precision.set(declared)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        _precision.reset(token)
+
+
+def size(x: Any) -> Array:
+    """Magnitudes, with 0 for what is not finite: that is matched, not bounded."""
+    return np.where(np.isfinite(x), np.abs(x), 0.0)
+
+
+def _roundings(count: Any) -> Array:
+    return np.asarray(np.expm1(np.minimum(count * precision().unit, 100)))
+
+
+def overflow_in_storage(sizes: Any) -> Array:
+    """An error of ANYTHING where a 16-bit step of this size overflows, and otherwise 0."""
+    declared = precision()
+    return np.where(bool(declared.stored_unit) & (sizes > declared.largest), ANYTHING, 0)
+
+
+def _is_whole(x: "Bounded") -> bool:
+    return not x.error.any() and bool((x.value == np.rint(x.value)).all())
+
+
+class Bounded:
+    __array_ufunc__ = None
+
+    def __init__(self, value: Any, error: Any = 0.0) -> None:
+        self.value = np.asarray(value, np.float64)
+        self.error = np.broadcast_to(np.minimum(error, ANY_FINITE), self.value.shape)
+
+    @cached_property
+    def size(self) -> Array:
+        return size(self.value)
+
+    @property
+    def reach(self) -> Array:
+        return np.asarray(self.size + self.error)
+
+    def map(self, move: Callable[[Array], Any]) -> "Bounded":
+        return Bounded(move(self.value), move(self.error))
+
+    def __getitem__(self, index: Any) -> "Bounded":
+        return self.map(lambda x: x[index])
+
+    @property
+    def transposed(self) -> "Bounded":
+        return self.map(np.matrix_transpose)
+
+    def where(self, condition: Any, other: float = 0.0) -> "Bounded":
+        return Bounded(np.where(condition, self.value, other), np.where(condition, self.error, 0))
+
+    def looser(self, by: Any) -> "Bounded":
+        return Bounded(self.value, self.error + by)
+
+    def capped(self, most: Any) -> "Bounded":
+        return Bounded(self.value, np.minimum(self.error, most))
+
+    def rounded(self, count: Any = STEP) -> "Bounded":
+        return self.looser(_roundings(count) * self.reach)
+
+    def stored(self, times: float = 1) -> "Bounded":
+        """A kernel may keep this value in 16 bits, as between two ops, where it may overflow."""
+        declared = precision()
+        if not declared.stored_unit:
+            return self
+        lost = (
+            np.expm1(min(times * declared.stored_unit, 100)) * self.reach + times * declared.floor
+        )
+        return self.looser(np.where(self.size > declared.largest, ANYTHING, lost))
+
+    def __neg__(self) -> "Bounded":
+        return Bounded(-self.value, self.error)
+
+    def __add__(self, other: "Term") -> "Bounded":
+        """Relative to the terms, not their sum, so the step may be merged with its neighbours."""
+        other = _bounded(other)
+        own = _roundings(STEP) * (self.reach + other.reach)
+        return Bounded(self.value + other.value, self.error + other.error + own)
+
+    def __sub__(self, other: "Term") -> "Bounded":
+        return self.__add__(-_bounded(other))
+
+    def __rsub__(self, other: Any) -> "Bounded":
+        return -self + _bounded(other)
+
+    def __mul__(self, other: "Term") -> "Bounded":
+        other = _bounded(other)
+        error = self.size * other.error + self.error * other.reach
+        return Bounded(self.value * other.value, error).rounded()
+
+    def __radd__(self, other: Any) -> "Bounded":
+        return self + _bounded(other)
+
+    def __rmul__(self, other: Any) -> "Bounded":
+        return self * _bounded(other)
+
+    def __truediv__(self, other: Any) -> "Bounded":
+        other = _bounded(other)
+        quotient, least = self.value / other.value, other.size - other.error
+        error = self.error + size(quotient) * other.error
+        unsure = np.where(other.size > 0, ANY_FINITE, 0) + 0 * error
+        return Bounded(quotient, np.where(least > 0, error / least, unsure)).rounded(2 * STEP)
+
+    def monotonic(self, function: Callable[[Array], Array], least: float = -np.inf) -> "Bounded":
+        """A library function of an argument that is known not to fall below `least`."""
+        value, spread = function(self.value), self.rounded().error
+        ends = (function(np.maximum(self.value + side, least)) for side in (spread, -spread))
+        moved = np.maximum(*(np.abs(end - value) for end in ends))
+        error = np.where(np.isfinite(self.value) & np.isfinite(value), moved, 0)
+        return Bounded(value, error + precision().floor).rounded(FUNCTION)
+
+    def exp(self) -> "Bounded":
+        return self.monotonic(np.exp)
+
+    def sqrt(self) -> "Bounded":
+        return self.monotonic(np.sqrt, 0)
+
+    def weighty_terms(self, axis: Any) -> Array:
+        """Adding a term costs a rounding of the total, or the term itself if that is less."""
+        rounding = precision().unit * self.reach.sum(axis, keepdims=True)
+        return np.asarray(np.fmin(self.reach / rounding, self.reach > 0).sum(axis, keepdims=True))
+
+    def sum(self, axis: Any, roundings: Any = None) -> "Bounded":
+        """In any order. Adding small integers is exact. The axes stay."""
+        reach = self.reach.sum(axis, keepdims=True)
+        if roundings is None:
+            roundings = _inexact_steps(self.weighty_terms(axis), reach, self)
+        error = self.error.sum(axis, keepdims=True) + _roundings(roundings) * reach
+        return Bounded(self.value.sum(axis, keepdims=True), error)
+
+    def mean(self, axis: Any) -> "Bounded":
+        """A running mean rounds at every term, even a zero."""
+        count = math.prod(self.value.shape) // max(self.value.sum(axis).size, 1)
+        return self.sum(axis, count) / count
+
+    def __matmul__(self, other: "Bounded") -> "Bounded":
+        return bilinear(np.matmul, self, other)
+
+    def sum_in_storage(self, axes: tuple[int, ...]) -> "Bounded":
+        """As PyTorch's 16-bit kernels add up a parameter's gradient."""
+        total = self.stored(math.prod(self.value.shape[axis] for axis in axes)).sum(axes)
+        return total.looser(overflow_in_storage(self.size.sum(axes, keepdims=True)))
+
+    def unbroadcast(self, shape: tuple[int, ...]) -> "Bounded":
+        if self.value.shape == shape:
+            return self
+        padded = (1,) * (self.value.ndim - len(shape)) + shape
+        axes = tuple(axis for axis, length in enumerate(padded) if length == 1)
+        return self.sum_in_storage(axes).map(lambda x: x.reshape(shape))
+
+
+Term: TypeAlias = Bounded | Array | float
+
+
+def _bounded(x: Any) -> Bounded:
+    """A Python float is rounded on its way in. Arrays are inputs, and exact."""
+    return x if isinstance(x, Bounded) else Bounded(x).rounded(int(isinstance(x, float)))
+
+
+def _inexact_steps(terms: Array, reach: Array, *operands: Bounded) -> Array:
+    is_exact = all(map(_is_whole, operands)) & (reach * precision().unit < 1)
+    return np.where(is_exact, 0, terms + STEP)
+
+
+def bilinear(product: Callable[[Array, Array], Array], a: Bounded, b: Bounded) -> Bounded:
+    """Any function whose results are sums of products of one element of each operand."""
+    declared, reach = precision(), product(a.reach, b.reach)
+    terms = product(1.0 * (a.reach != 0), 1.0 * (b.reach != 0))
+    steps = _inexact_steps(terms, reach, a, b)
+    has_short_factors = max(a.size.max(initial=0), b.size.max(initial=0)) * declared.factor_unit < 1
+    cut = 2.01 * declared.factor_unit * ((steps > 0) | (not has_short_factors))
+    error = (_roundings(steps) + cut) * reach + steps * declared.floor * (declared.unit > 2**-20)
+    if a.error.any() or b.error.any():
+        error = error + product(a.size, b.error) + product(a.error, b.reach)
+    return Bounded(product(a.value, b.value), error + steps * 2.0**-126)

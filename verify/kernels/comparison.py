@@ -1,0 +1,38 @@
+"""Holding a kernel's result to a Bounded."""
+
+import numpy as np
+
+from samebits.reference.native.memory import Array
+from samebits.verify.kernels.bounded import Bounded
+from samebits.verify.kernels.faults import Mismatch
+from samebits.verify.kernels.precision import SMALLEST_NORMAL, limits
+
+
+def _half_ulp(magnitude: Array, dtype: np.dtype) -> Array:
+    form = limits(dtype)
+    binade = np.frexp(np.maximum(magnitude, float(form.smallest_normal)))[1]
+    return np.asarray(np.ldexp(float(form.eps) / 4, binade))
+
+
+@np.errstate(all="ignore")
+def compare(got: Array, expected: Bounded, is_lax: bool) -> Mismatch:
+    """To the bound it adds the rounding of the result, and if that is inexact, a flush to zero."""
+    value, bound, found = expected.value, expected.error, got.astype(np.float64)
+    largest = np.inf
+    if got.dtype.kind not in "biu":
+        bound = bound + _half_ulp(expected.reach, got.dtype) + SMALLEST_NORMAL * (bound > 0)
+        largest = float(limits(got.dtype).max)
+    gap = np.abs(found - value)
+    excess = np.where(gap == 0, 0, np.nan_to_num(gap / bound, nan=np.inf, posinf=np.inf))
+    overflows = expected.size + np.minimum(bound, expected.size) > largest
+    is_right = (found == value) | (np.isnan(found) & np.isnan(value)) | np.isnan(bound)
+    is_right |= overflows & (found == np.sign(value) * np.inf)
+    if is_lax:
+        is_right |= ~np.isfinite(found) & (overflows | ~np.isfinite(value))
+    return Mismatch(found, value, np.asarray(bound), np.where(is_right, 0, excess))
+
+
+def telling(mismatch: Mismatch) -> int:
+    """How many elements had a bound tight enough to tell a right result from a wrong one."""
+    scale = np.abs(mismatch.expected[np.isfinite(mismatch.expected)]).max(initial=0)
+    return int(np.count_nonzero(mismatch.bound <= scale / 4 + 2.0**-20))

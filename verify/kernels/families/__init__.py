@@ -1,0 +1,17 @@
+"""The bounds for other people's kernels, a file for each family. Importing one registers it."""
+
+from samebits.verify.kernels.families import (  # noqa: F401
+    attention,
+    elementwise,
+    from_specs,
+    losses,
+    norms,
+    optimizers,
+    products,
+    rows,
+)
+from samebits.verify.kernels.subject import SUBJECTS
+
+__all__ = ["SUBJECTS"]
+
+from_specs.register_the_rest()

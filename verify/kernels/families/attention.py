@@ -1,0 +1,180 @@
+"""Attention and RoPE."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from samebits.reference.native.memory import Array
+from samebits.verify.kernels.bounded import ANYTHING, FUNCTION, STEP, Bounded, precision
+from samebits.verify.kernels.families.rows import Softmax
+from samebits.verify.kernels.subject import Arguments, Drawing, Shape, subject
+
+_LONGEST_SQUARE = 257
+_OF_SCORES = ("spike", "peaks", "ramp", "offset", "negative", "row offsets", "far apart")
+
+
+def _queries_and_keys(drawing: Drawing, of_q: Shape, of_k: Shape) -> tuple[Array, Array]:
+    """For the kinds that describe a row of scores, one feature of the keys carries that row."""
+    if drawing.kind not in _OF_SCORES:
+        kind = "normal" if drawing.kind.startswith("mask") else drawing.kind
+        return drawing.floats(of_q, kind), drawing.floats(of_k, "normal")
+    q, k = drawing.floats(of_q, "normal"), drawing.floats(of_k, "normal")
+    q[..., -1], k[..., -1] = 2.0 ** np.round(np.log2(of_q[-1]) / 2), drawing.floats(of_k[:-1])
+    return q, k
+
+
+def _is_causal(drawing: Drawing) -> bool:
+    """Always, if it can be, in the few trials that are long both ways."""
+    is_long = min(drawing.size("queries"), drawing.size("keys")) > _LONGEST_SQUARE
+    return bool(drawing.option("causal", is_long, True))
+
+
+def _mask(drawing: Drawing, scores: Shape) -> Array | None:
+    if "mask" not in drawing.trial.given:
+        return None
+    shape = scores[-2:] if drawing.random("mask").random() < 0.5 else scores
+    shown = np.isfinite(
+        drawing.floats(shape, "masked rows" if drawing.kind == "masked rows" else "masks")
+    )
+    if drawing.kind != "masked rows" and _is_causal(drawing):
+        shown |= np.eye(*scores[-2:], dtype=np.bool_)
+    return np.asarray(shown)
+
+
+def _square_side(sizes: Mapping[str, int]) -> int:
+    return max(sizes["queries"], sizes["keys"] * (sizes["keys"] <= _LONGEST_SQUARE))
+
+
+def _draw_attention(drawing: Drawing) -> Arguments:
+    """With `causal`, kernels differ on which positions fewer queries are, so there are as many."""
+    *batch, keys, features = drawing.shape("heads", "keys", "features")
+    causal = _is_causal(drawing)
+    queries, heads = drawing.size("queries"), list(batch)
+    if causal:
+        queries = keys = _square_side(drawing.trial.sizes)
+    if heads and drawing.broadcasts:
+        heads[-1] *= drawing.random("group").choice([1, 2, 3])
+    q, k = _queries_and_keys(drawing, (*heads, queries, features), (*batch, keys, features))
+    v = drawing.floats(k.shape, "normal")
+    options = {"causal": causal, "scale": drawing.option("scale", 1.0, 0.3, 0.05)}
+    return {"q": q, "k": k, "v": v, "mask": _mask(drawing, (*heads, queries, keys)), **options}
+
+
+def _for_each_query_head(x: Array, q: Array) -> Bounded:
+    return Bounded(np.repeat(x, q.shape[-3] // x.shape[-3], -3) if x.ndim > 2 else x)
+
+
+def _factor(q: Array, scale: float | None) -> Bounded:
+    return Bounded(q.shape[-1] ** -0.5 if scale is None else scale).rounded()
+
+
+def _probabilities(q: Array, k: Array, mask: Any, causal: bool, scale: Any, saved: int) -> Bounded:
+    """The scale may go onto q or k first, which are then stored."""
+    scaled = (Bounded(q) * _factor(q, scale)).stored(2)
+    scores = (scaled @ _for_each_query_head(k, q).transposed).stored()
+    seen: Any = np.tri(*scores.value.shape[-2:], dtype=np.bool_) if causal else np.True_
+    seen = np.broadcast_to(seen if mask is None else seen & mask, scores.value.shape)
+    p = Softmax(scores.where(seen, -np.inf), -1).probabilities(saved).stored()
+    return p.where(seen & seen.any(-1, keepdims=True))
+
+
+def _attention(q: Array, k: Array, v: Array, **options: Any) -> Bounded:
+    """PyTorch may give zeros for a query that holds NaN, so only the other rows are judged."""
+    y = _probabilities(q, k, **options, saved=0) @ _for_each_query_head(v, q)
+    return y.looser(np.where(np.isnan(y.value), ANYTHING, 0))
+
+
+def _attention_gradient(
+    g: Array, q: Array, k: Array, v: Array, **options: Any
+) -> dict[str, Bounded]:
+    p, values = _probabilities(q, k, **options, saved=1), _for_each_query_head(v, q)
+    of_p = (Bounded(g) @ values.transposed).stored()
+    # A tiled kernel finds this average from the stored output instead.
+    average = (p * of_p).sum(-1).looser(((p @ values).stored() * g).sum(-1).error)
+    of_dots = ((p * (of_p - average)).stored() * _factor(q, options["scale"])).stored()
+
+    def over_groups(shares: Bounded) -> Bounded:
+        if shares.value.shape == k.shape:
+            return shares
+        grouped = shares.stored().map(lambda x: x.reshape(*k.shape[:-2], -1, *k.shape[-2:]))
+        return grouped.sum(-3).map(lambda x: x.reshape(k.shape))
+
+    return {
+        "q": of_dots @ _for_each_query_head(k, q),
+        "k": over_groups(of_dots.transposed @ Bounded(q)),
+        "v": over_groups(p.transposed @ Bounded(g)),
+    }
+
+
+def _attention_cost(sizes: Mapping[str, int]) -> int:
+    queries, keys = sizes["queries"], sizes["keys"]
+    scores = max(queries * keys, _square_side(sizes) ** 2)
+    return sizes["batch"] * sizes["heads"] * (scores + (queries + keys) * sizes["features"])
+
+
+subject(
+    "attention",
+    sizes=("heads", "queries", "features", "keys"),
+    draw=_draw_attention,
+    value=_attention,
+    gradient=_attention_gradient,
+    kinds=("normal", "wide", "zeros", "near eps", "large", *_OF_SCORES, "masked rows", "NaN"),
+    sparsest="peaks",
+    large=[{"queries": n, "keys": n, "features": 64} for n in (256, 600)],
+    ranks=(4,),
+    other_ranks=(2, 3),
+    budget=70_000,
+    cost=_attention_cost,
+    batched=lambda arguments: (
+        ["q", "k", "v"] * (arguments["mask"] is None and arguments["q"].ndim > 3)
+    ),
+    can_broadcast=True,
+)
+
+
+def _draw_rope(drawing: Drawing) -> Arguments:
+    *rest, features = drawing.shape("positions", "features")
+    positions = drawing.rng.integers(0, drawing.random("far").choice([50, 5000]), rest[-1])
+    return {
+        "x": drawing.floats((*rest, features + features % 2)),
+        "positions": positions if "positions" in drawing.trial.given else None,
+        "base": drawing.option("base", 10000.0, 500000.0, 100.0),
+        "layout": drawing.option("layout", "half", "interleaved"),
+        "factors": drawing.option("factors", 1.0, 4.0),
+    }
+
+
+def _turned(x: Array, sign: int, positions: Any, base: float, layout: str, factors: Any) -> Bounded:
+    """The angles may be found in the kernel's own precision, so their error grows with position."""
+    pairs = x.shape[-1] // 2
+    logs = -np.arange(pairs) / pairs * np.log(base)
+    steps = np.arange(x.shape[-2]) if positions is None else positions
+    angles = Bounded(sign * steps[:, None] * np.exp(logs) / factors).rounded(
+        FUNCTION - 2 * STEP * logs
+    )
+    lost = angles.error + FUNCTION * precision().unit
+    cos, sin = (Bounded(f(angles.value), lost).stored() for f in (np.cos, np.sin))
+    places = np.arange(2 * pairs)
+    first, second = places.reshape(2, -1) if layout == "half" else places.reshape(-1, 2).T
+    a, b = x[..., first], x[..., second]
+    halves = (cos * a).stored() - (sin * b).stored(), (cos * b).stored() + (sin * a).stored()
+    order = np.argsort(np.r_[first, second])
+    return Bounded(
+        *(
+            np.concatenate(parts, -1)[..., order]
+            for parts in zip(*((h.value, h.error) for h in halves), strict=True)
+        )
+    )
+
+
+subject(
+    "rope",
+    sizes=("positions", "features"),
+    draw=_draw_rope,
+    value=lambda x, **options: _turned(x, 1, **options),
+    gradient=lambda g, x, **options: {"x": _turned(g, -1, **options)},
+    kinds=("normal", "integers", "sparse", "row scales", "small", "large", "huge", "NaN"),
+    ranks=(2, 3, 4),
+    batched=lambda arguments: ["x"] * (arguments["x"].ndim > 2),
+)

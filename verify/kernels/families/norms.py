@@ -1,0 +1,160 @@
+"""The normalisations."""
+
+from typing import Any
+
+import numpy as np
+
+from samebits.reference.native.memory import Array
+from samebits.verify.kernels.bounded import Bounded
+from samebits.verify.kernels.families.rows import variance
+from samebits.verify.kernels.inputs import ORDINARY
+from samebits.verify.kernels.subject import Arguments, Drawing, subject
+
+
+def _inverse_root(mean_square: Bounded, eps: float) -> Bounded:
+    return (mean_square + float(eps)).monotonic(lambda v: v**-0.5, eps / 2)
+
+
+def _unit(x: Array, axis: Any, eps: float, centre: bool, saved: int = 0) -> tuple[Bounded, Bounded]:
+    """The normalised values, and the factor. The statistics may be stored `saved` times."""
+    values = Bounded(x)
+    square = variance(values, axis, 0, saved) if centre else (values * values).mean(axis)
+    factor = _inverse_root(square, eps).stored(saved)
+    return (
+        (values - values.mean(axis).stored(saved) if centre else values) * factor
+    ).stored(), factor
+
+
+def _affine(unit: Bounded, weight: Array | None, bias: Array | None) -> Bounded:
+    y = unit if weight is None else unit * weight
+    return y if bias is None else y.stored() + bias
+
+
+def _gradients(
+    g: Array, x: Array, weight: Array | None, axis: Any, eps: float, centre: bool, saved: int = 1
+) -> dict[str, Bounded]:
+    unit, factor = _unit(x, axis, eps, centre, saved)
+    h = Bounded(g) if weight is None else (Bounded(g) * weight).stored()
+    along = unit * (h * unit).stored(saved - 1).mean(axis).stored(2 * saved - 2)
+    across = h - h.mean(axis).stored(saved - 1) - along if centre else h - along
+    return {"x": across.stored(saved) * factor, "weight": unit * g, "bias": Bounded(g)}
+
+
+def _eps(drawing: Drawing) -> Any:
+    return drawing.option("eps", 1e-5, 1e-6, 1e-3, 0.1, 1e-8)
+
+
+def _row_norm(name: str, vectors: tuple[str, ...]) -> None:
+    centre = "bias" in vectors
+
+    def draw(drawing: Drawing) -> Arguments:
+        x = drawing.floats(drawing.shape("rows", "columns"))
+        return {"x": x, "eps": _eps(drawing)} | {
+            v: drawing.optional(v, x.shape[-1:]) for v in vectors
+        }
+
+    subject(
+        name,
+        sizes=("rows", "columns"),
+        draw=draw,
+        value=lambda x, weight, eps, bias=None: _affine(_unit(x, -1, eps, centre)[0], weight, bias),
+        gradient=lambda g, x, weight, eps, bias=None: _gradients(g, x, weight, -1, eps, centre),
+        batched=lambda arguments: ["x"] * (arguments["x"].ndim > 1),
+    )
+
+
+_row_norm("layer_norm", ("weight", "bias"))
+_row_norm("rms_norm", ("weight",))
+
+
+def _draw_channels(drawing: Drawing) -> Array:
+    """[samples, channels, ...], with the kind running through each channel's 2 or more values."""
+    rest = (drawing.size("batch"), drawing.size("columns"))[4 - drawing.trial.rank :][
+        : drawing.trial.rank - 2
+    ]
+    channels, samples = drawing.size("channels"), drawing.size("samples")
+    samples = samples if samples * np.prod(rest) > 1 else 2
+    x = drawing.floats((channels, samples * int(np.prod(rest))))
+    return x.reshape(channels, samples, *rest).swapaxes(0, 1)
+
+
+def _by_channel(x: Array, *vectors: Array | None) -> list[Any]:
+    return [None if v is None else v.reshape(-1, *[1] * (x.ndim - 2)) for v in vectors]
+
+
+def _other_axes(x: Array) -> tuple[int, ...]:
+    return (0, *range(2, x.ndim))
+
+
+def _draw_batch_norm(drawing: Drawing) -> Arguments:
+    x = _draw_channels(drawing)
+    kinds = {"weight": "", "bias": "", "mean": "normal", "var": "positive"}
+    vectors = {name: drawing.optional(name, x.shape[1:2], kind) for name, kind in kinds.items()}
+    return {"x": x, "eps": _eps(drawing), **vectors}
+
+
+def _by_given(x: Array, mean: Array, var: Array, eps: float) -> tuple[Bounded, Bounded]:
+    factor = _inverse_root(Bounded(var), eps).stored(3)
+    return ((Bounded(x) - mean) * factor).stored(), factor
+
+
+def _batch_norm(x: Array, weight: Any, bias: Any, mean: Any, var: Any, eps: float) -> Bounded:
+    weight, bias, mean, var = _by_channel(x, weight, bias, mean, var)
+    unit, _ = (
+        _unit(x, _other_axes(x), eps, True, 2) if mean is None else _by_given(x, mean, var, eps)
+    )
+    return _affine(unit, weight, bias)
+
+
+def _batch_norm_gradient(
+    g: Array, x: Array, weight: Any, bias: Any, mean: Any, var: Any, eps: float
+) -> dict[str, Bounded]:
+    """Given statistics are constants, as in PyTorch."""
+    weight, mean, var = _by_channel(x, weight, mean, var)
+    if mean is None:
+        found = _gradients(g, x, weight, _other_axes(x), eps, True, saved=3)
+    else:
+        unit, factor = _by_given(x, mean, var, eps)
+        found = {"x": _affine(factor, weight, None) * g, "weight": unit * g, "bias": Bounded(g)}
+    sums = {
+        name: found[name].stored().sum(_other_axes(x)).map(np.ravel) for name in ("weight", "bias")
+    }
+    return found | sums
+
+
+def _draw_running_stats(drawing: Drawing) -> Arguments:
+    x = _draw_channels(drawing)
+    mean, var = (drawing.floats(x.shape[1:2], kind) for kind in ("normal", "positive"))
+    return {
+        "x": x,
+        "mean": mean,
+        "var": var,
+        "momentum": drawing.option("momentum", 0.1, 0.01, 0.5),
+    }
+
+
+def _running_stats(x: Array, mean: Array, var: Array, momentum: float) -> list[Bounded]:
+    fresh = Bounded(x).mean(_other_axes(x)), variance(Bounded(x), _other_axes(x), 1, saved=1)
+    share = Bounded(momentum).rounded(1)
+    return [
+        (share * new.map(np.ravel)).stored(3) + ((1 - share) * old).stored(3)
+        for new, old in zip(fresh, (mean, var), strict=True)
+    ]
+
+
+_CHANNELS: dict[str, Any] = {"sizes": ("samples", "channels", "columns"), "ranks": (2, 3, 4)}
+subject(
+    "batch_norm",
+    draw=_draw_batch_norm,
+    value=_batch_norm,
+    gradient=_batch_norm_gradient,
+    together=("mean", "var"),
+    **_CHANNELS,
+)
+subject(
+    "running_stats",
+    draw=_draw_running_stats,
+    value=_running_stats,
+    kinds=[kind for kind in (*ORDINARY, "NaN") if kind != "huge"],
+    **_CHANNELS,
+)

@@ -1,0 +1,215 @@
+"""Reductions, softmax and their kin: the ops that work along an axis."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from samebits.reference.native.memory import Array
+from samebits.verify.kernels.bounded import FUNCTION, Bounded, bilinear, precision, size
+from samebits.verify.kernels.inputs import ORDINARY
+from samebits.verify.kernels.subject import Arguments, Drawing, subject
+
+_SUMMED = (*ORDINARY, "infinities", "NaN")
+LOGITS = (*ORDINARY, "near overflow", "masks", "masked rows", "NaN")
+
+
+def _draw_along_an_axis(drawing: Drawing) -> Arguments:
+    """The axis gets the columns. For a reduction over everything, the kind runs through it all."""
+    shape = drawing.shape("rows", "columns")
+    axis = drawing.option("axis", -1, -1, *range(-len(shape), len(shape)))
+    if axis is None:
+        return {"x": drawing.floats((math.prod(shape),)).reshape(shape), "axis": None}
+    x = drawing.floats(shape)
+    return {"x": np.moveaxis(x, -1, axis) if isinstance(axis, int) else x, "axis": axis}
+
+
+def _batched(arguments: Arguments) -> list[str]:
+    axis, rank = arguments["axis"], arguments["x"].ndim
+    return ["x"] if axis is not None and (np.atleast_1d(axis) % rank).all() else []
+
+
+def _reduction(
+    name: str,
+    value: Callable[..., Bounded],
+    slope: Callable[..., Any] | None,
+    options: Callable[[Drawing], Arguments] = lambda _: {},
+    underflow: Callable[[Array], Any] = lambda _: 0,
+    **fields: Any,
+) -> None:
+    """`value(x, axis)` keeps its axes, and `slope(x, axis)` is its derivative."""
+
+    def draw(drawing: Drawing) -> Arguments:
+        keepdims = drawing.option("keepdims", False, True)
+        return _draw_along_an_axis(drawing) | {"keepdims": keepdims} | options(drawing)
+
+    def of(x: Array, axis: Any, keepdims: bool, **more: Any) -> Bounded:
+        kept = value(Bounded(x), axis, **more)
+        return kept if keepdims else kept.map(lambda v: v.squeeze(axis))
+
+    def gradient(g: Array, x: Array, axis: Any, keepdims: bool, **more: Any) -> dict[str, Bounded]:
+        assert slope
+        spread = np.broadcast_to(g.reshape(x.sum(axis, keepdims=True).shape), x.shape)
+        return {"x": (Bounded(spread) * slope(Bounded(x), axis, **more)).looser(underflow(x))}
+
+    subject(
+        name,
+        sizes=("rows", "columns"),
+        draw=draw,
+        value=of,
+        gradient=gradient if slope else None,
+        batched=_batched,
+        **fields,
+    )
+
+
+def _count(x: Bounded, axis: Any) -> int:
+    return math.prod(
+        x.value.shape[a] for a in (range(x.value.ndim) if axis is None else np.atleast_1d(axis))
+    )
+
+
+_reduction("sum", Bounded.sum, lambda x, axis: 1, kinds=_SUMMED, sharpest="counts")
+_reduction(
+    "mean", Bounded.mean, lambda x, axis: (Bounded(1) / _count(x, axis)).stored(), kinds=_SUMMED
+)
+
+
+def _extreme(name: str) -> None:
+    def best(x: Bounded, axis: Any) -> Bounded:
+        return Bounded(getattr(np, name)(x.value, axis, keepdims=True))
+
+    def slope(x: Bounded, axis: Any) -> Bounded:
+        """Ties may share the gradient in any way."""
+        wins = x.value == best(x, axis).value
+        return Bounded(wins, wins & (wins.sum(axis, keepdims=True) > 1))
+
+    def first(x: Bounded, axis: Any) -> Bounded:
+        return Bounded(getattr(np, f"arg{name}")(x.value, axis, keepdims=True))
+
+    shared: dict[str, Any] = {"kinds": (*LOGITS, "infinities"), "is_lax": False}
+    _reduction(name, best, slope, **shared)
+    _reduction(f"arg{name}", first, None, dtype=lambda _: "int", **shared)
+
+
+_extreme("max")
+_extreme("min")
+
+
+def variance(x: Bounded, axis: Any, correction: int, saved: int = 0) -> Bounded:
+    """The mean's error is in every deviation, which covers Welford's method too."""
+    deviations = x - x.mean(axis).stored(saved)
+    count = _count(x, axis)
+    return (deviations * deviations).sum(axis, count) / max(count - correction, 0)
+
+
+def _variance_slope(x: Bounded, axis: Any, correction: int) -> Bounded:
+    factor = (Bounded(2) / max(_count(x, axis) - correction, 0)).stored(2)
+    return ((x - x.mean(axis).stored()).stored() * factor).stored()
+
+
+def _variance_underflow(x: Array) -> Any:
+    """In 16 bits, g times the factor may underflow before it meets the deviations."""
+    return precision().floor * bool(precision().stored_unit) * size(x).max() * 2
+
+
+def _norm(x: Bounded, axis: Any) -> Bounded:
+    return (x * x).sum(axis).sqrt()
+
+
+_reduction(
+    "var",
+    variance,
+    _variance_slope,
+    lambda d: {"correction": d.option("correction", 0, 1)},
+    _variance_underflow,
+)
+_reduction(
+    "norm", _norm, lambda x, axis: (x / _norm(x, axis).stored()).stored().where(x.value != 0)
+)
+
+
+class Softmax:
+    """Of logits that may have errors of their own. `logs` are the probabilities' logarithms."""
+
+    def __init__(self, x: Bounded, axis: Any) -> None:
+        top = np.max(x.value, axis, keepdims=True, initial=-np.inf)
+        shifted = x - top
+        weights = shifted.exp()
+        # An online softmax rescales its total at each new maximum: two roundings a step.
+        total = weights.sum(axis, 2 * weights.weighty_terms(axis) + FUNCTION).stored(0)
+        log_total = total.monotonic(np.log, 0.5).capped(shifted.error.max(initial=0) + 1)
+        self.log_total: Bounded = (log_total + top).where(top != -np.inf, -np.inf)
+        self.logs: Bounded = shifted - log_total
+
+    def probabilities(self, stored: float = 0) -> Bounded:
+        """With `stored`, from logarithms kept in storage, as in many backward passes."""
+        return self.logs.stored(stored).exp().capped(1)
+
+
+def _logsumexp(x: Bounded, axis: Any) -> Bounded:
+    """PyTorch's 16-bit kernel stores each step."""
+    lost = 2 * precision().stored_unit * (1 + np.log(_count(x, axis) + 1))
+    return Softmax(x, axis).log_total.looser(lost)
+
+
+def _logsumexp_slope(x: Bounded, axis: Any) -> Bounded:
+    y = _logsumexp(x, axis).stored()
+    return (x - y).stored().exp().stored().where(y.value != -np.inf)
+
+
+_reduction("logsumexp", _logsumexp, _logsumexp_slope, kinds=LOGITS, sparsest="peaks", is_lax=False)
+
+
+def _softmax_gradient(g: Array, x: Array, axis: int) -> dict[str, Bounded]:
+    p = Softmax(Bounded(x), axis).probabilities().stored(2)
+    return {"x": p * (g - (p * g).sum(axis))}
+
+
+def _log_softmax(x: Array, axis: int) -> Bounded:
+    logs = Softmax(Bounded(x), axis).logs
+    return logs.looser(precision().stored_unit * (1 + np.log(x.shape[axis] + 1)))
+
+
+def _log_softmax_gradient(g: Array, x: Array, axis: int) -> dict[str, Bounded]:
+    return {"x": g - _log_softmax(x, axis).stored().exp().capped(1) * Bounded(g).sum(axis).stored()}
+
+
+def _row_op(name: str, **fields: Any) -> None:
+    shared: dict[str, Any] = {
+        "kinds": LOGITS,
+        "sparsest": "peaks",
+        "is_lax": False,
+        "batched": _batched,
+    }
+    subject(name, sizes=("rows", "columns"), draw=_draw_along_an_axis, **shared | fields)
+
+
+_row_op(
+    "softmax",
+    value=lambda x, axis: Softmax(Bounded(x), axis).probabilities().stored(),
+    gradient=_softmax_gradient,
+)
+_row_op("log_softmax", value=_log_softmax, gradient=_log_softmax_gradient)
+
+
+def _cumsum(x: Array, axis: int | None) -> Bounded:
+    return bilinear(lambda terms, one: np.cumsum(terms * one, axis), Bounded(x), Bounded(1))
+
+
+def _cumsum_gradient(g: Array, x: Array, axis: int | None) -> dict[str, Bounded]:
+    """It may be found as the total less what came before, so every term counts in each bound."""
+    backwards = _cumsum(np.flip(g), axis).map(np.flip)
+    return {"x": backwards.looser(2 * Bounded(g).sum(axis).error).map(lambda v: v.reshape(x.shape))}
+
+
+_row_op(
+    "cumsum",
+    value=_cumsum,
+    gradient=_cumsum_gradient,
+    kinds=_SUMMED,
+    sharpest="counts",
+    sparsest="sparse",
+    is_lax=True,
+)

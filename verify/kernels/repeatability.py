@@ -1,0 +1,54 @@
+"""Whether a kernel's bits depend on what they should not. These are findings, not faults."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from samebits.reference.native.memory import Array
+from samebits.verify.digests import digest
+from samebits.verify.kernels.calling import Call, Kernel
+from samebits.verify.kernels.frameworks import STRIDED
+from samebits.verify.kernels.subject import Arguments, Trial
+
+ASPECTS = ("run", "layout", "thread count", "batch size", "row position")
+_THREADS = (1, 2, 5)
+
+
+def _results(kernel: Kernel, trial: Trial, arguments: Arguments) -> list[Array]:
+    return [kernel.framework.read(y) for y in Call(kernel, trial, arguments).run()]
+
+
+def _row_choices(kernel: Kernel, trial: Trial, rows: int) -> Iterator[tuple[str, Array]]:
+    names = [name for name, length in trial.sizes.items() if length == rows]
+    fewest = max((kernel.domain.nearest(name, 1) for name in names), default=rows)
+    if rows > 1:
+        yield "row position", np.roll(np.arange(rows), 1)
+    if fewest < rows:
+        yield "batch size", np.arange(fewest)
+
+
+def dependences(kernel: Kernel, trial: Trial) -> Iterator[tuple[str, bool]]:
+    """Each aspect that this trial can vary, and whether the bits changed with it."""
+    trial = replace(trial, layout="contiguous")
+    arguments = kernel.draw(trial)
+    first = _results(kernel, trial, arguments)
+
+    def differs(trial: Trial) -> bool:
+        return digest(_results(kernel, trial, arguments)) != digest(first)
+
+    yield "run", (is_unsteady := differs(trial) or differs(trial))
+    if is_unsteady:  # Everything else would seem to matter too.
+        return
+    for layout in () if kernel.domain.is_contiguous else STRIDED:
+        yield "layout", differs(replace(trial, layout=layout))
+    for count in _THREADS:
+        with kernel.framework.threads(count):
+            changed = differs(trial)
+        yield "thread count", changed
+    if batched := kernel.domain.subject.batched(arguments):
+        for aspect, rows in _row_choices(kernel, trial, len(arguments[batched[0]])):
+            some = _results(
+                kernel, trial, arguments | {name: arguments[name][rows] for name in batched}
+            )
+            yield aspect, digest(some) != digest([y[rows] for y in first])

@@ -1,0 +1,139 @@
+"""What the checker knows of an op, and how one problem is drawn for it."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from samebits.reference.native.memory import Array
+from samebits.reference.registry import OPS
+from samebits.verify.kernels.inputs import KINDS, ORDINARY, Fill
+from samebits.verify.kernels.precision import Precision
+
+REQUIRED = inspect.Parameter.empty
+Shape = tuple[int, ...]
+Arguments = dict[str, Any]  # By the op's names. Float arrays are binary64.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """All that is needed to draw a problem again. It fits on one line of a snippet."""
+
+    kind: str
+    sizes: Mapping[str, int]
+    rank: int
+    seed: int
+    given: Sequence[str] = ()  # The optional arguments that are passed.
+    layout: str = "contiguous"
+    check: str = "value"  # Or "gradient", or "again": a second call on the same memory.
+
+
+class Drawing:
+    """Draws a trial's arguments. The same trial has the same options at any size or `variant`."""
+
+    def __init__(
+        self,
+        trial: Trial,
+        precision: Precision,
+        held_to: Mapping[str, Any],
+        fixed: Sequence[str],
+        broadcasts: bool,
+        variant: int = 0,
+    ) -> None:
+        self.trial, self.kind, self.precision = trial, trial.kind, precision
+        self.rng = np.random.default_rng([trial.seed, variant])
+        self.broadcasts = broadcasts
+        self._held_to, self._fixed = held_to, fixed
+
+    def random(self, purpose: str) -> Random:
+        return Random(f"{self.trial.seed} {purpose}")
+
+    def varies(self, name: str) -> bool:
+        return name in self.trial.given and name not in self._fixed
+
+    def option(self, name: str, *choices: Any) -> Any:
+        return self.random(name).choice(choices) if self.varies(name) else self._held_to[name]
+
+    def size(self, name: str) -> int:
+        return self.trial.sizes[name]
+
+    def shape(self, *names: str) -> Shape:
+        """The named sizes, less leading ones or after a batch, to suit the rank."""
+        extra, lengths = self.trial.rank - len(names), [*map(self.size, names)]
+        return (
+            (*[self.size("batch"), 2, 3, 2][:extra], *lengths)
+            if extra > 0
+            else (*lengths[-extra:],)
+        )
+
+    def narrowed(self, shape: Shape) -> Shape:
+        """Where the kernel broadcasts, a shape that broadcasts to this one."""
+        if not self.broadcasts:
+            return shape
+        random = self.random("narrowed")
+        kept = shape[random.choice([0, 0, 1, len(shape)]) :]
+        return tuple(1 if random.random() < 0.3 else length for length in kept)
+
+    def floats(self, shape: Shape, kind: str | None = None) -> Array:
+        """By default of the trial's kind, which runs along the last axis."""
+        if not math.prod(shape):
+            return np.zeros(shape)
+        rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
+        fill = Fill(self.rng, rows, columns, self.precision.storage == "float16")
+        return self.precision.held(KINDS[kind or self.kind](fill)).reshape(shape)
+
+    def optional(self, name: str, shape: Shape, kind: str = "") -> Array | None:
+        """By default normal, or small integers, which have zeros among them."""
+        kind = kind or self.random(name).choice(["normal", "normal", "integers"])
+        return self.floats(shape, kind) if name in self.trial.given else None
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    parameters: Mapping[str, Any]  # With their defaults. The required arrays come first.
+    arrays: int  # How many those are.
+    sizes: Sequence[str]  # The lengths to vary.
+    draw: Callable[[Drawing], Arguments]
+    # The results, as a Bounded or a list of them, from the arguments by keyword.
+    value: Callable[..., Any]
+    # `gradient(g, **arguments)`: a Bounded for each float array, by name, maybe still broadcast.
+    gradient: Callable[..., Mapping[str, Any]] | None = None
+    kinds: Sequence[str] = (*ORDINARY, "NaN")
+    sharpest: str = "spike"  # The kind on which a dropped term shows best.
+    sparsest: str = "sparse"  # The kind whose bound is tight even on a long row.
+    large: Sequence[Mapping[str, int]] = ()  # Sizes at which fast paths begin, whatever they cost.
+    ranks: Sequence[int] = (1, 2, 3, 4)
+    other_ranks: Sequence[int] = ()  # For a caller who asks.
+    budget: int = 150_000  # About the most elements that one trial may take.
+    cost: Callable[[Mapping[str, int]], int] = lambda sizes: math.prod(sizes.values())
+    # The arrays whose first axis is the result's, where its rows are independent.
+    batched: Callable[[Arguments], Sequence[str]] = lambda _: ()
+    # The result's dtype where it is not the storage's. "int" is any integer.
+    dtype: Callable[[Arguments], str | None] = lambda _: None
+    # Whether NaN may stand for an infinity, as when compensation meets one, and the reverse.
+    is_lax: bool = True
+    can_broadcast: bool = False
+    is_users_own: bool = False
+    updates: Sequence[str] = ()  # The arrays that the kernel may overwrite with its results.
+    together: Sequence[str] = ()  # Optional arguments that are given all, or none.
+    # For a random op: more arguments for the oracles, read off the kernel's own result.
+    observe: Callable[[Array, Arguments], Arguments] | None = None
+
+
+SUBJECTS: dict[str, Subject] = {}
+
+
+def subject(name: str, **fields: Any) -> None:
+    """Register an op of the reference, with its own parameters and defaults."""
+    op = OPS[name]
+    parameters = {p.name: p.default for p in op.__signature__.parameters.values()}
+    shared: dict[str, Any] = {
+        "parameters": parameters,
+        "arrays": len(op.operands.keys() - op.optional),
+    }
+    SUBJECTS[name] = Subject(name, **shared | fields)

@@ -1,0 +1,129 @@
+"""pytest's front: the `golden_bits` fixture, the gates, and the report. See docs/goldens.md.
+
+Every pytest run loads this, so it imports nothing heavy until that is used.
+"""
+
+from argparse import SUPPRESS
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+import pytest
+
+from samebits.verify.pytest_plugin import attempts, launch
+from samebits.verify.pytest_plugin.fixture import GoldenBits
+from samebits.verify.pytest_plugin.naming import golden_folder
+from samebits.verify.result import WATCHERS, Result, Verdict
+
+__all__ = ["GoldenBits"]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    option = parser.getgroup("samebits").addoption
+    option("--golden-update", action="store_true", help="record what golden_bits checks")
+    option(
+        "--golden-no-rerun",
+        action="store_true",
+        help="with --golden-update: record without repeating the tests in a fresh process",
+    )
+    option("--golden-prune", action="store_true", help="remove unused goldens")
+    option("--golden-second-run", help=SUPPRESS)
+    option("--gates-full", action="store_true", help="run gates at their full size")
+    option("--gate-report", metavar="DIR", help="report on gates, goldens and kernels in DIR")
+    parser.addini("golden_dir", "the goldens' folder, from the root folder", default="golden")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    launch.remember(early_config)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{attempts.GATE}(name): the test runs this samebits gate")
+    for plugin in _plugins(config):
+        config.pluginmanager.register(plugin)
+
+
+def _plugins(config: pytest.Config) -> Iterator[object]:
+    """Under xdist, only the controller writes."""
+    controls = not hasattr(config, "workerinput")
+    log = attempts.Log()
+    if controls:
+        yield log
+    if config.getoption("golden_second_run"):
+        from samebits.verify.pytest_plugin.second_run import Repeater
+
+        yield Repeater(config, log)
+        return
+    if controls and config.getoption("golden_update"):
+        from samebits.verify.pytest_plugin.updating import Updater
+
+        yield Updater(config, log)
+    if golden_folder(config).is_dir():
+        from samebits.verify.pytest_plugin.unused import Census, Pruner
+
+        yield (census := Census(config))
+        if controls:
+            yield Pruner(config, log, census)
+    if controls and config.getoption("gate_report"):
+        from samebits.verify.pytest_plugin.reporting import Reporter
+
+        yield Reporter(config, log)
+
+
+@pytest.fixture
+def golden_bits(request: pytest.FixtureRequest) -> GoldenBits:
+    """Hold values to their recorded bits: `golden_bits.check(value, name=None)`."""
+    from samebits.verify.pytest_plugin.checking import Checks
+
+    checks = request.node.stash[attempts.CHECKS] = Checks(request.node)
+    return GoldenBits(checks)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    verdicts = item.stash[attempts.VERDICTS] = []
+    WATCHERS.append(watch := verdicts.append)
+    try:
+        return (yield)
+    finally:
+        WATCHERS.remove(watch)
+
+
+# First in and so last out, to see the outcome after xfail has had its say.
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    attempts.annotate(item, report)
+    return report
+
+
+@pytest.fixture(scope="session")
+def _samebits_worker() -> Iterator[Any]:
+    from samebits.verify.workers import Worker
+
+    worker = Worker()
+    yield worker
+    worker.close()
+
+
+@pytest.fixture
+def _samebits_run_gate(
+    request: pytest.FixtureRequest, _samebits_worker: Any
+) -> Callable[[], Result]:
+    """Run the test's marked gate. The test fails if it fails, and is skipped if it is not run."""
+    from samebits.verify import runner
+
+    def run() -> Result:
+        (name,) = request.node.get_closest_marker(attempts.GATE).args
+        result = runner.run_gate(_samebits_worker, name, request.config.getoption("gates_full"))
+        request.node.stash[attempts.RESULT] = result.to_json()
+        if result.verdict is Verdict.NOT_RUN:
+            pytest.skip(result.line())
+        if not result.passed:
+            pytest.fail(f"{result}\nRepeat it with: {result.command}", pytrace=False)
+        return result
+
+    return run

@@ -1,0 +1,53 @@
+"""A test's id, its golden's place, and the command that runs it."""
+
+import hashlib
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+GOLDEN_NAME = re.compile(r"[a-z0-9_-]*\.[0-9a-f]{16}")
+_READABLE = 80  # Characters. Windows allows a whole path only 260.
+
+
+def golden_folder(config: pytest.Config) -> Path:
+    return config.rootpath / str(config.getini("golden_dir"))
+
+
+def relative(path: Path, start: Path) -> str:
+    try:
+        return Path(os.path.relpath(path, start)).as_posix()
+    except ValueError:  # It is on another drive.
+        return path.as_posix()
+
+
+def id_of(node: pytest.Item | pytest.Collector) -> str:
+    """The node id, but the same in every run.
+
+    xdist may add a group to pytest's own, which also loses its path outside the root folder.
+    """
+    chain = node.listchain()
+    files = [place for place, link in enumerate(chain) if isinstance(link, pytest.File)]
+    names = [link.name for link in chain[files[-1] + 1 :]] if files else [node.name]
+    return "::".join([relative(node.path, node.config.rootpath), *names])
+
+
+def golden_name(test: str) -> str:
+    """Safe on every file system. The hash keeps apart ids that read alike."""
+    path, _, rest = test.partition("::")
+    words = re.findall(r"[a-z0-9_]+", f"{Path(path).stem} {rest}".lower())
+    unique = hashlib.sha256(test.encode(errors="surrogatepass")).hexdigest()
+    return f"{'-'.join(words)[:_READABLE]}.{unique[:16]}"
+
+
+def command(config: pytest.Config, test: str, *flags: str) -> str:
+    """For the folder in which this run started, with the options that place the goldens."""
+    path, colons, rest = test.partition("::")
+    target = relative(config.rootpath / path, config.invocation_params.dir) + colons + rest
+    options = [f"--rootdir={config.option.rootdir}"] if config.option.rootdir else []
+    options += ["-c", config.option.inifilename] if config.option.inifilename else []
+    for override in config.option.override_ini or ():
+        options += ["-o", override] if override.startswith("golden_dir=") else []
+    return shlex.join(["pytest", target, *options, *flags])

@@ -1,0 +1,61 @@
+"""Deviations from the mean and scaling by powers of two, with the errors that they are allowed."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from samebits.reference.native.memory import Array
+from samebits.verify.oracles import ieee
+from samebits.verify.oracles.rounding import NAN, ONE, ZERO, Real, is_finite, mp
+from samebits.verify.specs.bounds import depth, each, size, total
+from samebits.verify.specs.propagation import TINY, Approx, gamma
+from samebits.verify.specs.rows import Rows
+
+
+def unit_scale(largest: Real) -> Real:
+    """A power of two. It changes no exact value, but says where the recipe can underflow."""
+    exponent = mp.frexp(largest)[1] - 1 if largest else -126
+    return mp.ldexp(ONE, -min(max(exponent, -126), 126))
+
+
+def row_scales(x: Array, axes: tuple[int, ...], floor: Real = ZERO) -> Array:
+    return Rows(size(x), axes, True).reduce(lambda row: unit_scale(max([floor, *row])))
+
+
+def inverse(scales: Any) -> Array:
+    return each(lambda scale: 1 / scale, scales)
+
+
+def row_ranges(x: Array, axes: tuple[int, ...]) -> Array:
+    def width(row: list[Real]) -> Real:
+        high, low = (functools.reduce(f, row or [ZERO]) for f in (ieee.maximum, ieee.minimum))
+        return high - low
+
+    return Rows(x, axes, True).reduce(width)
+
+
+def centred(x: Array, axes: tuple[int, ...], scales: Array) -> tuple[Approx, Approx]:
+    """The mean of the scaled rows, and their deviations from it.
+
+    A first mean may drift by the error of a sum, but not out of the row's range. The second step
+    takes that drift off, with an error in proportion to it and to the deviations. Those from
+    an infinite mean are undefined.
+    """
+    u, n = Approx(each(ieee.mul, x, scales)), math.prod(x.shape[axis] for axis in axes)
+    mean = Approx(each(ieee.div, total(u.value, axes), mp.mpf(n)))
+    deviations = Approx(each(lambda v, m: v - m if is_finite(m) else NAN, u.value, mean.value))
+    width = Approx(row_ranges(u.value, axes))
+
+    def average(sizes: Array) -> Array:
+        return np.asarray(sizes.sum(axes, keepdims=True) / max(n, 1))
+
+    drift = np.minimum(gamma(depth(n) + 2) * average(u.size), width.size)
+    common = gamma(depth(n) + 4) * (average(deviations.size) + drift) + 3 * TINY * (width.size > 0)
+    own = gamma(2) * deviations.size
+    return Approx(mean.value, common).rounded(), Approx(deviations.value, common + own)
+
+
+def mean_square(scaled: Approx, axes: tuple[int, ...], count: int, scales: Array) -> Approx:
+    return (scaled * scaled).sum(axes).over(count).scaled(inverse(scales)).scaled(inverse(scales))

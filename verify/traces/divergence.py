@@ -1,0 +1,136 @@
+"""Finds the first event at which two traces differ, and its cause. Memory does not grow."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice, zip_longest
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
+
+from samebits.verify.traces.events import Event, Value
+from samebits.verify.traces.inputs import BadFile
+from samebits.verify.traces.reading import FINISHED, Reader
+
+Cause: TypeAlias = Literal["op", "settings", "inputs", "structure", "length"]
+
+_LOOK_AHEAD = 1000  # Events searched for the point at which the traces are in step again.
+_INPUTS_FOLLOWED = 8
+
+
+class Origin(NamedTuple):
+    """The latest earlier event that made a value or, if none did, that read it."""
+
+    number: int
+    event: Event
+    role: Literal["output", "input"]
+    position: int
+
+
+@dataclass
+class Divergence:
+    """Pairs are for A and B. Events are numbered from 1, and their arrays from 0."""
+
+    number: int
+    events: tuple[Event | None, Event | None]
+    cause: Cause
+    inputs: list[int] = field(default_factory=list)  # Those that differ.
+    outputs: list[int] = field(default_factory=list)
+    origins: dict[int, list[Origin | None]] = field(default_factory=dict)  # By input.
+    extra: tuple[int, int] = (0, 0)  # Events to skip in one trace to reach the other's event.
+
+
+@dataclass
+class Comparison:
+    readers: tuple[Reader, Reader]
+    first: Divergence | None
+
+    @property
+    def verdict(self) -> str:
+        """A trace that ends early through a crash proves no difference, and no sameness."""
+        ended = [reader.ending == FINISHED for reader in self.readers]
+        if self.first is None:
+            return "same" if all(ended) else "incomplete"
+        if self.first.cause == "length" and not ended[self.first.events.index(None)]:
+            return "incomplete"
+        return "different"
+
+
+def compare(a: Path, b: Path) -> Comparison:
+    readers = Reader(a), Reader(b)
+    streams: list[Iterator[str]] = [reader.lines() for reader in readers]
+    first = _first(readers, streams)
+    if first is not None and first.cause in ("inputs", "structure"):
+        first.extra = _extra(first, readers, streams)
+    for stream in streams:  # To the end, so that damage is never taken for a difference.
+        deque(stream, maxlen=0)
+    if not any(reader.count for reader in readers):
+        raise BadFile(f"{a} and {b} hold no events: nothing was traced")
+    if first is not None and first.cause == "inputs":
+        first.origins = _origins(first, readers[0])
+    return Comparison(readers, first)
+
+
+def _first(readers: tuple[Reader, Reader], streams: list[Iterator[str]]) -> Divergence | None:
+    for number, (one, other) in enumerate(zip_longest(*streams), start=1):
+        if one != other:
+            a = None if one is None else readers[0].event(one, number)
+            b = None if other is None else readers[1].event(other, number)
+            if a is None or b is None:
+                return Divergence(number, (a, b), "length")
+            if not a.matches(b):
+                return _explained(number, a, b)
+    return None
+
+
+def _explained(number: int, a: Event, b: Event) -> Divergence:
+    if (a.step, a.phase, a.op, a.name) != (b.step, b.phase, b.op, b.name):
+        return Divergence(number, (a, b), "structure")
+    inputs, outputs = _differing(a.inputs, b.inputs), _differing(a.outputs, b.outputs)
+    cause: Cause = "inputs" if inputs else "settings" if a.settings != b.settings else "op"
+    return Divergence(number, (a, b), cause, inputs, outputs)
+
+
+def _differing(a: tuple[Value, ...], b: tuple[Value, ...]) -> list[int]:
+    return [position for position, (x, y) in enumerate(zip_longest(a, b)) if x != y]
+
+
+def _extra(
+    first: Divergence, readers: tuple[Reader, Reader], streams: list[Iterator[str]]
+) -> tuple[int, int]:
+    found = []
+    for reader, stream, sought in zip(readers, streams, first.events[::-1], strict=True):
+        assert sought is not None
+        ahead = enumerate(islice(stream, _LOOK_AHEAD), start=1)
+        later = ((skipped, reader.event(line, first.number + skipped)) for skipped, line in ahead)
+        found.append(next((skipped for skipped, event in later if event.matches(sought)), 0))
+    return found[0], found[1]
+
+
+def _origins(first: Divergence, reader: Reader) -> dict[int, list[Origin | None]]:
+    """Before the divergence the traces are one, so a second pass over either serves both."""
+    sought = {
+        position: [
+            e.inputs[position] if e and position < len(e.inputs) else None for e in first.events
+        ]
+        for position in first.inputs[:_INPUTS_FOLLOWED]
+    }
+    digests = {value.digest for pair in sought.values() for value in pair if value}
+    made: dict[str, tuple[int, str]] = {}
+    read: dict[str, tuple[int, str]] = {}
+    for number, line in enumerate(islice(reader.lines(), first.number - 1), start=1):
+        for digest in digests:
+            if digest in line:
+                outputs = reader.event(line, number).outputs
+                (made if any(v.digest == digest for v in outputs) else read)[digest] = number, line
+
+    def origin(value: Value | None) -> Origin | None:
+        if value is None or not (found := made.get(value.digest) or read.get(value.digest)):
+            return None
+        event = reader.event(found[1], found[0])
+        if value in event.outputs:
+            return Origin(found[0], event, "output", event.outputs.index(value))
+        if value in event.inputs:
+            return Origin(found[0], event, "input", event.inputs.index(value))
+        return None
+
+    return {position: list(map(origin, pair)) for position, pair in sought.items()}

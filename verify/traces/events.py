@@ -1,0 +1,73 @@
+"""A trace's events, and the line of JSON that each is in a file."""
+
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from samebits.verify.traces.inputs import printable
+
+FORMAT, VERSION = "samebits.trace", 1
+DIGEST_LENGTH = 32  # Hex digits kept of each array's digest.
+
+compact = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Value(NamedTuple):
+    """What a trace keeps of an array."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    digest: str
+
+    def __str__(self) -> str:
+        return printable(f"{self.dtype}{list(self.shape)} {self.digest[:16]}")
+
+
+class Event(NamedTuple):
+    step: int
+    phase: str
+    op: str
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    name: str = ""  # Of the module, the graph's node or the optimizer's parameter.
+    settings: str = ""
+    verdict: str = "OK"
+    source: str = ""  # The user's file and line. It alone is never compared.
+
+    @property
+    def label(self) -> str:
+        return f"{self.phase} {self.op}" + (f" {self.name!r}" if self.name else "")
+
+    def __str__(self) -> str:
+        source = f", at {self.source}" if self.source else ""
+        return printable(f"step {self.step}, {self.label}{source}")
+
+    def matches(self, other: "Event") -> bool:
+        return self[:-1] == other[:-1]
+
+    def line(self) -> str:
+        defaults = self._field_defaults
+        return compact({k: v for k, v in self._asdict().items() if v != defaults.get(k)})
+
+    def to_json(self) -> dict[str, Any]:
+        arrays = {"inputs": self.inputs, "outputs": self.outputs}
+        return self._asdict() | {key: [v._asdict() for v in arrays[key]] for key in arrays}
+
+
+def parse(line: str) -> Event:
+    """A line that is not exactly an event is a ValueError."""
+    try:
+        fields = json.loads(line)
+        event = Event(**fields | {key: _values(fields[key]) for key in ("inputs", "outputs")})
+    except (LookupError, RecursionError, TypeError) as error:
+        raise ValueError(error) from None
+    if type(event.step) is not int or set(map(type, (*event[1:3], *event[5:]))) != {str}:
+        raise ValueError("a field has the wrong type")
+    return event
+
+
+def _values(items: Iterable[Any]) -> tuple[Value, ...]:
+    values = tuple([Value(dtype, tuple(shape), digest) for dtype, shape, digest in items])
+    if not all(type(value.dtype) is type(value.digest) is str for value in values):
+        raise ValueError("an array has no dtype or digest")
+    return values

@@ -1,0 +1,45 @@
+"""What `samebits diff` knows of a file before it reads it, and how it quotes one."""
+
+import zipfile
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+Kind: TypeAlias = Literal["trace", "safetensors", "npy", "npz", "torch"]
+
+_OLD_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+
+
+class BadFile(Exception):
+    """A file that cannot be compared. The message names it, and says why."""
+
+
+def printable(text: str) -> str:
+    """With escapes for whatever could break a line or steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def kind_of(path: Path) -> Kind:
+    """By its content. Whatever is no checkpoint is left to the reader of traces to refuse."""
+    if not path.is_file():
+        what = "is a folder" if path.is_dir() else "is not a regular file"
+        raise BadFile(f"{path} {what if path.exists() else 'does not exist'}")
+    with path.open("rb") as file:
+        opening = file.read(32)
+    if not opening:
+        raise BadFile(f"{path} is empty")
+    if opening[4:9] == b"\0\0\0\0{":
+        return "safetensors"
+    if opening.startswith(b"\x93NUMPY"):
+        return "npy"
+    if opening.startswith(b"PK"):
+        return _archive_kind(path)
+    return "torch" if opening[0] == 0x80 and _OLD_TORCH_MAGIC in opening else "trace"
+
+
+def _archive_kind(path: Path) -> Kind:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise BadFile(f"{path} is a cut-off or damaged archive: {error}") from None
+    return "torch" if any(name.endswith("/data.pkl") for name in names) else "npz"

@@ -1,0 +1,96 @@
+"""Reads a trace in blocks, checks it against its last line, and parses only what is asked for."""
+
+import codecs
+import hashlib
+import itertools
+import json
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+from samebits.verify.traces import events
+from samebits.verify.traces.events import FORMAT, VERSION, Event
+from samebits.verify.traces.inputs import BadFile
+
+FINISHED, CUT_OFF = "finished", "cut off"
+_BLOCK, _LONGEST_LINE = 1 << 18, 16 << 20
+_END = '{"end":'
+
+
+class Reader:
+    """`count` and `ending` hold once `lines` has been read to its end."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.count, self.ending = path, 0, CUT_OFF
+        self.environment: dict[str, Any] = {}
+
+    def lines(self) -> Generator[str]:
+        """One for each event."""
+        blocks = self._blocks()
+        header, *first = next(blocks, [""])
+        self._read_header(header)
+        checksum, count, last = hashlib.sha256(f"{header}\n".encode()), 0, None
+        for block in filter(None, itertools.chain([first], blocks)):
+            if last is not None:
+                raise self._damaged("it goes on after its last line")
+            if block[-1].startswith(_END):
+                last = block.pop()
+            checksum.update("\n".join([*block, ""]).encode())
+            count += len(block)
+            yield from block
+        self.count = count
+        if last is not None:
+            self._read_ending(last, checksum.hexdigest())
+
+    def event(self, line: str, number: int) -> Event:
+        try:
+            return events.parse(line)
+        except ValueError:
+            raise self._damaged(f"event {number:,} cannot be read") from None
+
+    def _blocks(self) -> Iterator[list[str]]:
+        """Whole lines, without what an editor may add around them. No block is empty."""
+        with self.path.open("rb") as raw:
+            is_wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        with self.path.open(
+            encoding="utf-16" if is_wide else "utf-8-sig", errors="replace"
+        ) as file:
+            while text := file.read(_BLOCK):
+                rest = file.readline(_LONGEST_LINE)
+                if len(rest) == _LONGEST_LINE:
+                    raise self._damaged(f"a line is longer than {_LONGEST_LINE >> 20} MiB")
+                *lines, unfinished = (text + rest).split("\n")
+                if _object(unfinished):  # Otherwise the writer died in the middle of it.
+                    lines.append(unfinished)
+                if block := list(filter(None, map(str.strip, lines))):
+                    yield block
+
+    def _read_header(self, line: str) -> None:
+        header = _object(line)
+        if header.get("format") != FORMAT:
+            kinds = "a trace, a safetensors, .npy or .npz file, or a file of torch.save"
+            raise BadFile(f"{self.path} is not {kinds}, or is cut off at its very start")
+        version, self.environment = header.get("version"), header.get("environment", {})
+        if type(version) is not int or version < 1 or not isinstance(self.environment, dict):
+            raise self._damaged("its first line has no version or environment")
+        if version > VERSION:
+            known = f"we know {VERSION}; upgrade samebits"
+            raise BadFile(f"{self.path} is a trace of version {version}, and {known}")
+
+    def _read_ending(self, line: str, checksum: str) -> None:
+        last = _object(line)
+        if (last.get("events"), last.get("sha256")) != (self.count, checksum):
+            raise self._damaged("its lines do not match the count and checksum at its end")
+        self.ending = str(last["end"])
+
+    def _damaged(self, why: str) -> BadFile:
+        return BadFile(f"{self.path} is damaged, or was edited: {why}")
+
+
+def _object(line: str) -> dict[str, Any]:
+    """Empty, unless the line is a JSON object."""
+    try:
+        found = json.loads(line)
+    except (ValueError, RecursionError):
+        return {}
+    return found if isinstance(found, dict) else {}

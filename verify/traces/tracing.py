@@ -1,0 +1,55 @@
+"""Turns what the reference's hook hears into events."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from samebits.reference import engines, hooks
+from samebits.verify import environment
+from samebits.verify.traces.events import Event
+from samebits.verify.traces.writing import Writer, values_of
+
+
+@contextmanager
+def trace(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Write what ops, the tape, graphs and optimizers do in this block, in this thread or task.
+
+    It changes no bit. `samebits diff` finds where two such files first differ.
+    """
+    engine = engines.current()
+    setting = {"engine": engine.name, "threads": str(engine.threads)}
+    with Writer(path, environment.describe() | setting) as writer, events_to(writer.write):
+        yield
+
+
+@contextmanager
+def events_to(take: Callable[[Event], None]) -> Iterator[None]:
+    """An outer listener goes on hearing."""
+    outer, steps = hooks.listener(), _Steps()
+
+    def listen(span: hooks.Span) -> None:
+        arrays = values_of(span.inputs), values_of(span.outputs)
+        details = span.name, span.settings, str(span.verdict)
+        take(Event(steps.of(span), span.phase, span.op, *arrays, *details))
+        if outer is not None:
+            outer(span)
+
+    with hooks.listening(listen):
+        yield
+
+
+class _Steps:
+    """Counts from 1. A step ends with its optimizers' updates, one for each parameter."""
+
+    def __init__(self) -> None:
+        self._step = 1
+        self._updated: set[tuple[str, str]] = set()
+
+    def of(self, span: hooks.Span) -> int:
+        update = (span.op, span.name) if span.phase == "step" else None
+        if self._updated and (update is None or update in self._updated):
+            self._step += 1
+            self._updated.clear()
+        if update is not None:
+            self._updated.add(update)
+        return self._step

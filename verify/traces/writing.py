@@ -1,0 +1,53 @@
+"""Writes events to a file as they come. It knows nothing of where they come from."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from samebits.verify.digests import digest
+from samebits.verify.traces.events import DIGEST_LENGTH, FORMAT, VERSION, Event, Value, compact
+
+
+def values_of(arrays: Iterable[Any]) -> tuple[Value, ...]:
+    return tuple([Value(x.dtype.name, x.shape, digest(x)[:DIGEST_LENGTH]) for x in arrays])
+
+
+class Writer:
+    """Each line is handed to the system at once, so that a crash loses no finished event."""
+
+    def __init__(self, path: str | os.PathLike[str], environment: Mapping[str, str]) -> None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        self._file = Path(path).open("wb")  # noqa: SIM115 (closed by __exit__)
+        self._checksum, self._count = hashlib.sha256(), 0
+        self._lock, self._process = threading.Lock(), os.getpid()
+        self._put(compact({"format": FORMAT, "version": VERSION, "environment": environment}))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def write(self, event: Event) -> None:
+        # A forked child, or a task that outlives the block, still has the listener.
+        if os.getpid() == self._process:
+            with self._lock:
+                if not self._file.closed:
+                    self._put(event.line())
+                    self._count += 1
+
+    def _put(self, line: str) -> None:
+        encoded = line.encode("ascii") + b"\n"
+        self._checksum.update(encoded)
+        self._file.write(encoded)
+        self._file.flush()
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if os.getpid() != self._process:
+            return
+        is_clean = error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
+        ending = {"end": "finished" if is_clean else f"raised {kind.__name__}"}
+        with self._lock, self._file:
+            self._put(
+                compact(ending | {"events": self._count, "sha256": self._checksum.hexdigest()})
+            )
