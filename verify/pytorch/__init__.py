@@ -1,0 +1,1 @@
+"""Unmodified PyTorch code, seen op by op: computed exactly, recorded or audited."""

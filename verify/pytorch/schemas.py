@@ -1,0 +1,41 @@
+"""What an aten overload takes, and which of its arguments it changes."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from samebits.verify.pytorch.interception import Overload
+
+# These change arguments that their schemas call constant.
+_UNDECLARED = dict.fromkeys(
+    ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm", "batch_norm_update_stats"),
+    ("running_mean", "running_var"),
+)
+
+
+class Schema:
+    def __init__(self, op: Overload) -> None:
+        arguments = op._schema.arguments
+        self.names = tuple([argument.name for argument in arguments])
+        self.defaults = {a.name: a.default_value for a in arguments if a.has_default_value()}
+        self.outs = tuple([argument.name for argument in arguments if argument.is_out])
+        declared = [a.name for a in arguments if a.alias_info and a.alias_info.is_write]
+        self.written = (*declared, *_UNDECLARED.get(op.overloadpacket.__name__, ()))
+
+    def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Every argument by name. The dispatcher leaves out those that have their default."""
+        return self.defaults | dict(zip(self.names, args, strict=False)) | kwargs
+
+
+schema = functools.cache(Schema)
+
+
+def tensors_in(value: Any) -> Iterator[Any]:
+    """The tensors of an argument, a result, or lists and dicts of them, in order."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
