@@ -8,15 +8,27 @@ if TYPE_CHECKING:
     from samebits.verify.gradients import gradcheck
     from samebits.verify.kernels.checker import check_kernel
     from samebits.verify.kernels.definitions import Definition
+    from samebits.verify.pytorch.bridge.mode import exact
+    from samebits.verify.pytorch.bridge.refusals import NotExactError
     from samebits.verify.traces.tracing import trace
 
-__all__ = ["Definition", "check_kernel", "digest", "gradcheck", "trace"]
+__all__ = [
+    "Definition",
+    "NotExactError",
+    "check_kernel",
+    "digest",
+    "exact",
+    "gradcheck",
+    "trace",
+]
 
 # No module may have the name of a function: importing it would put it in the function's place.
 _MODULES = {
     "Definition": "kernels.definitions",
+    "NotExactError": "pytorch.bridge.refusals",
     "check_kernel": "kernels.checker",
     "digest": "digests",
+    "exact": "pytorch.bridge.mode",
     "gradcheck": "gradients",
     "trace": "traces.tracing",
 }

@@ -13,12 +13,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 Overload: TypeAlias = Any  # Such as torch.ops.aten.add.Tensor.
 Proceed: TypeAlias = Callable[[Overload, tuple[Any, ...], dict[str, Any]], Any]
 # A handler's own torch calls run on stock PyTorch, unseen by any handler.
 Handler: TypeAlias = Callable[[Proceed, Overload, tuple[Any, ...], dict[str, Any]], Any]
+
+_PLAIN = torch.Tensor.__torch_dispatch__
 
 
 @dataclass(eq=False)
@@ -61,6 +64,8 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, op: Overload, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        if any(kind.__torch_dispatch__ is not _PLAIN for kind in types):
+            return NotImplemented  # The subclass takes the op apart, and the parts come back here.
         return self._first(op, args, kwargs or {})
 
 

@@ -1,0 +1,176 @@
+"""Runs PyTorch's own OpInfo and ModuleInfo samples for float32 through `exact()`.
+
+    python tools/check_opinfo.py [-k PATTERN] [--part 1/2] [--verbose]
+
+Each sample runs forward and, where it can, backward. It agrees, is refused, differs in a way that
+docs/exact.md lists, or is wrong. The exit status is 1 if any is wrong. It needs `expecttest`.
+"""
+
+import argparse
+import copy
+import fnmatch
+import sys
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+from samebits.verify import NotExactError, exact
+from samebits.verify.pytorch import agreement, interception
+
+AGREES, REFUSED, LISTED, WRONG = "agree", "refused", "differ as listed", "wrong"
+Trial = Callable[[Any], Any]  # From the dtype that floats are widened to, or None, to the results.
+
+# Where the contract differs from PyTorch, by the name of the OpInfo.
+_LISTED: dict[str, str] = {}
+_UNINITIALISED = ("empty*", "new_empty*", "resize_", "resize_as_")
+
+
+def _with_gradients(function: Any, inputs: Any, differentiates: bool, leaves: Any = ()) -> Any:
+    results = function(*inputs[0], **inputs[1])
+    sources = [x for x in [*tree_leaves(inputs), *leaves] if getattr(x, "requires_grad", False)]
+    roots = [y for y in tree_leaves(results) if getattr(y, "requires_grad", False)]
+    if not (differentiates and sources and roots):
+        return results, []
+    # Small multiples of 1/8, which every dtype holds, and which differ from place to place.
+    weights = [
+        ((torch.arange(y.numel()) * 5 % 13 - 4) / 8).to(y.dtype).view(y.shape) for y in roots
+    ]
+    return results, torch.autograd.grad(roots, sources, weights, allow_unused=True)
+
+
+def _fresh(inputs: Any, dtype: Any) -> Any:
+    def marked(new: Any, old: Any) -> Any:
+        return new.requires_grad_() if getattr(old, "requires_grad", False) else new
+
+    return tree_map(marked, agreement.copied(inputs, dtype), inputs)
+
+
+def _op_trials() -> Iterator[tuple[str, Callable[[], Iterator[Trial]]]]:
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    def trials(info: Any) -> Iterator[Trial]:
+        differentiates = info.supports_autograd and torch.float32 in info.backward_dtypes
+        for sample in info.sample_inputs("cpu", torch.float32, requires_grad=differentiates):
+            inputs = (sample.input, *sample.args), sample.kwargs
+            yield lambda dtype, x=inputs: _with_gradients(info, _fresh(x, dtype), differentiates)  # type: ignore[misc]
+
+    for info in op_db:
+        if info.supports_dtype(torch.float32, "cpu"):
+            yield info.full_name, partial(trials, info)
+
+
+def _module_trials() -> Iterator[tuple[str, Callable[[], Iterator[Trial]]]]:
+    from torch.testing._internal.common_modules import module_db
+
+    def run(module: Any, inputs: Any, dtype: Any) -> Any:
+        module = copy.deepcopy(module).to(dtype)
+        results = _with_gradients(module, _fresh(inputs, dtype), True, [*module.parameters()])
+        return results, [*module.buffers()]
+
+    def trials(info: Any) -> Iterator[Trial]:
+        for training in (True, False) if info.train_and_eval_differ else (True,):
+            for sample in info.module_inputs_func(info, "cpu", torch.float32, True, training):
+                built, given = sample.constructor_input, sample.forward_input
+                if given is not None:
+                    module = info.module_cls(*built.args, **built.kwargs).train(training)
+                    yield partial(run, module.float(), (given.args, given.kwargs))
+
+    for info in module_db:
+        yield info.name, partial(trials, info)
+
+
+def _on_stock(trial: Trial) -> tuple[Any, bool]:
+    """The results, and whether any random number went into them."""
+    draws = []
+
+    def watch(proceed: Any, op: Any, args: Any, kwargs: Any) -> Any:
+        before = torch.get_rng_state() if torch.Tag.nondeterministic_seeded in op.tags else None
+        result = proceed(op, args, kwargs)
+        draws.append(before is not None and not torch.equal(before, torch.get_rng_state()))
+        return result
+
+    with interception.intercepting(interception.Block(watch, watch)):
+        trial(None)
+    return trial(None), any(draws)
+
+
+def _wrong_values(ours: Any, stock: Any, trial: Trial) -> Iterator[str]:
+    """A value may be near stock's, or as near binary64's as stock's is."""
+    wide = None
+    for place, (a, b) in enumerate(zip(tree_leaves(ours), tree_leaves(stock), strict=True)):
+        if agreement.excess(a, b) > 1:
+            wide = wide or tree_leaves(trial(torch.float64))
+            # A result that cancels to nothing is held to the scale of the samples, which is 1.
+            error, stocks = (agreement.excess(x, wide[place], 1.0) for x in (a, b))
+            if error > max(1, 4 * stocks) or error == torch.inf:
+                yield f"result {place} is off by {error:.3g} bounds, and stock's by {stocks:.3g}"
+
+
+def _judge(name: str, trial: Trial) -> tuple[str, str] | None:
+    """None if stock PyTorch itself cannot run the sample."""
+    try:
+        stock, is_random = _on_stock(trial)
+    except Exception:
+        return None
+    try:
+        with exact():
+            ours = trial(None)
+    except NotExactError as error:
+        return REFUSED, str(error).split()[3].rstrip(",")
+    except Exception as error:
+        return WRONG, f"{type(error).__name__}: {error}"
+    problems = list(agreement.form_differences(ours, stock))
+    if (
+        not problems
+        and not is_random
+        and not any(map(partial(fnmatch.fnmatch, name), _UNINITIALISED))
+    ):
+        problems = list(_wrong_values(ours, stock, trial))
+    if problems and name in _LISTED:
+        return LISTED, _LISTED[name]
+    return (WRONG, problems[0]) if problems else (AGREES, "")
+
+
+def _tally(source: Any, options: Any) -> dict[str, Counter[str]]:
+    part, parts = map(int, options.part.split("/"))
+    tallies: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, trials in list(source())[part - 1 :: parts]:
+        if not any(fnmatch.fnmatch(name, pattern) for pattern in options.k or "*"):
+            continue
+        torch.manual_seed(0)
+        notes: dict[tuple[str, str], int] = {}
+        for number, trial in enumerate(trials()):
+            if verdict := _judge(name, trial):
+                tallies[name][verdict[0]] += 1
+                notes.setdefault(verdict, number)
+        for (kind, why), number in list(notes.items())[:6]:
+            if kind == WRONG or (options.verbose and kind != AGREES):
+                print(f"{name}, sample {number}: {kind}: {why[:200]}", flush=True)
+    return tallies
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("-k", action="append", metavar="PATTERN", help="names to run, with * and ?")
+    parser.add_argument("--part", default="1/1", help="the share of the names to run, such as 1/2")
+    parser.add_argument("--verbose", action="store_true", help="also name what is refused")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    overall: Counter[str] = Counter()
+    for title, source in (("OpInfo", _op_trials), ("ModuleInfo", _module_trials)):
+        tallies = _tally(source, options)
+        totals = sum(tallies.values(), Counter[str]())
+        shares = ", ".join(f"{n:,} {kind} ({n / totals.total():.1%})" for kind, n in totals.items())
+        whole = sum(REFUSED not in tally for tally in tallies.values())
+        print(f"{title}: {len(tallies)} names, {whole} never refused; samples: {shares}")
+        overall += totals
+    return 1 if overall[WRONG] else 0 if overall else 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

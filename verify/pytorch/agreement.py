@@ -1,0 +1,82 @@
+"""Whether a result under `exact()` agrees with stock PyTorch's.
+
+Stock PyTorch in binary64 gives the values, and in the call's own dtype everything else.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+# In units of the dtype's epsilon, times the largest finite value of the result. An op of a few
+# steps on ordinary inputs stays below a quarter of this, and a wrong formula is far beyond it.
+ROUNDINGS = {torch.float32: 32, torch.float16: 2, torch.bfloat16: 2}
+
+
+def copied(value: Any, dtype: Any = None) -> Any:
+    """Fresh tensors with the same strides and values. With a dtype, all floats have that."""
+
+    def copy(leaf: Any) -> Any:
+        if isinstance(leaf, torch.dtype) and leaf.is_floating_point:
+            return dtype or leaf
+        if not isinstance(leaf, torch.Tensor):
+            return leaf
+        kind = dtype if dtype and leaf.is_floating_point() else leaf.dtype
+        if leaf.layout != torch.strided or leaf.is_conj() or leaf.is_neg():
+            return leaf.detach().to(kind, copy=True)
+        memory = leaf.detach().new_empty(0).set_(leaf.untyped_storage()).to(kind, copy=True)
+        return memory.as_strided(leaf.shape, leaf.stride(), leaf.storage_offset())
+
+    return tree_map(copy, value)
+
+
+def strides_of(tensor: Any) -> list[int]:
+    """Those that matter: along axes of several elements, in a tensor that has any."""
+    if tensor.layout != torch.strided or not tensor.numel():
+        return []
+    return [stride for stride, n in zip(tensor.stride(), tensor.shape, strict=True) if n > 1]
+
+
+_TRAITS: dict[str, Callable[[Any], Any]] = {
+    "dtype": lambda tensor: tensor.dtype,
+    "shape": lambda tensor: list(tensor.shape),
+    "strides": strides_of,
+}
+
+
+def form_differences(ours: Any, stock: Any) -> Iterator[str]:
+    ours, stock = tree_leaves(ours), tree_leaves(stock)
+    if len(ours) != len(stock):
+        yield f"{len(ours)} results, not {len(stock)}"
+        return
+    for place, (a, b) in enumerate(zip(ours, stock, strict=True)):
+        if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
+            for name, trait in _TRAITS.items():
+                if trait(a) != trait(b):
+                    yield f"result {place} has {name} {trait(a)}, not {trait(b)}"
+        elif type(a) is not type(b):
+            yield f"result {place} is a {type(a).__name__}, not a {type(b).__name__}"
+
+
+def _dense(value: Any) -> Any:
+    tensor = torch.as_tensor(value).detach()
+    tensor = tensor if tensor.layout == torch.strided else tensor.to_dense()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def excess(ours: Any, wanted: Any, least_scale: float = 0.0) -> float:
+    """The largest error of one result, as a share of its bound. Non-finite values must match."""
+    if not isinstance(ours, torch.Tensor | float):
+        return 0.0 if ours == wanted else torch.inf
+    ours, wanted = _dense(ours), _dense(wanted)
+    if ours.shape != wanted.shape:
+        return torch.inf
+    if not ours.is_floating_point() or not ours.numel():
+        return 0.0 if torch.equal(ours, wanted.to(ours.dtype)) else torch.inf
+    rounded, form = wanted.to(ours.dtype), torch.finfo(ours.dtype)
+    is_same = (ours == rounded) | (ours.isnan() & rounded.isnan())
+    scale = float(rounded.double().nan_to_num(0, 0, 0).abs().max())
+    bound = ROUNDINGS.get(ours.dtype, 1) * form.eps * max(scale, least_scale, form.tiny)
+    errors = (ours.double() - wanted.double()).abs().nan_to_num(torch.inf, torch.inf)
+    return float(errors.masked_fill(is_same, 0).max()) / bound

@@ -1,0 +1,1 @@
+"""`exact`: PyTorch's ops, computed by the reference. docs/exact.md describes it."""

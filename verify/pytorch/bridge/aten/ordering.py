@@ -1,0 +1,47 @@
+"""Ops that cannot round, but whose result PyTorch leaves to the machine when values tie."""
+
+from typing import Any
+
+import torch
+
+from samebits.verify.pytorch.bridge import passing
+from samebits.verify.pytorch.bridge.mapping import steers
+from samebits.verify.pytorch.interception import Overload, Proceed
+from samebits.verify.pytorch.schemas import schema
+
+Args, Keywords = tuple[Any, ...], dict[str, Any]
+
+
+def _outs(op: Overload, named: Keywords) -> list[Any]:
+    return [named[name] for name in schema(op).outs]
+
+
+@steers("sort")
+def _sort(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
+    named = schema(op).named(args, kwargs)
+    order = {"dim": named["dim"], "descending": named["descending"]}
+    return tuple(torch.sort(args[0], stable=True, **order, out=_outs(op, named) or None))
+
+
+@steers("topk")
+def _topk(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
+    """Always sorted, and of equal values the first."""
+    named, results = schema(op).named(args, kwargs), op(*args, **kwargs)
+    x, dim = args[0], named["dim"]
+    if x.dim():
+        ranked = torch.sort(x, stable=True, dim=dim, descending=named["largest"])
+        for result, whole in zip(results, ranked, strict=True):
+            result.copy_(whole.narrow(dim, 0, named["k"]))
+    return results
+
+
+@steers("amax amin aminmax argmax argmin clamp clamp_max clamp_min max maximum min minimum relu")
+def _choose(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
+    """Choosing among binary64 values rounds nothing. Which zero wins varies, so +0 does."""
+    if args[0].dtype != torch.float64 or not args[0].is_cpu:
+        return compute(op, args, kwargs)
+    results = op(*args, **kwargs)
+    for result in results if isinstance(results, tuple) else [results]:
+        if not passing.is_integer(result.dtype):
+            result.masked_fill_(result == 0, 0)
+    return results

@@ -1,0 +1,98 @@
+"""softmax and attention."""
+
+from typing import Any
+
+import numpy as np
+
+from samebits.reference import engines, ops, pointwise
+from samebits.reference.ops import probability
+from samebits.verify.pytorch.bridge import arrays
+from samebits.verify.pytorch.bridge.mapping import Real, Stored, axes_of, maps, one_pass
+from samebits.verify.pytorch.bridge.refusals import Refusal
+
+
+@maps("_softmax", ignores=["half_to_float"])
+def _softmax(x: Real, /, dim: int) -> Any:
+    return ops.softmax(np.atleast_1d(x), dim)
+
+
+@maps("_safe_softmax")
+def _safe_softmax(x: Real, /, dim: int) -> Any:
+    """Zeros for a row of only -inf."""
+    y, is_hidden = _softmax(x, dim), ops.equal(ops.max(x, axes_of(x, dim), True), -np.inf)
+    return ops.where(is_hidden, 0, y) if is_hidden.any() else y
+
+
+@maps("_softmax_backward_data", ignores=["input_dtype"])
+def _softmax_backward(g: Real, y: Real, /, dim: int) -> Any:
+    g, y = np.atleast_1d(g, y)
+    return probability._pull_back(engines.current(), g, y, dim % y.ndim)
+
+
+@maps("_log_softmax", ignores=["half_to_float"])
+def _log_softmax(x: Real, /, dim: int) -> Any:
+    return ops.log_softmax(np.atleast_1d(x), dim)
+
+
+@maps("_log_softmax_backward_data", ignores=["input_dtype"])
+def _log_softmax_backward(g: Real, y: Real, /, dim: int) -> Any:
+    total = ops.sum(g, axes_of(g, dim), keepdims=True)
+    return one_pass(pointwise.log_softmax_gradient, g, ops.exp(y), total)
+
+
+def _attention_options(
+    q: Any, k: Any, dropout_p: float, is_causal: bool, mask: Any, scale: float | None
+) -> tuple[Any, bool, float | None]:
+    """PyTorch's causal queries are the first positions, and the reference's are the last."""
+    if dropout_p:
+        raise Refusal("it has dropout")
+    if mask is not None and mask.dtype != bool:
+        mask = arrays.converted(mask, np.dtype(np.float32))
+    if is_causal and q.shape[-2] != k.shape[-2]:
+        earlier = np.tri(q.shape[-2], k.shape[-2], dtype=bool)
+        return earlier if mask is None else ops.where(earlier, mask, -np.inf), False, scale
+    return mask, is_causal, scale
+
+
+@maps("_scaled_dot_product_flash_attention_for_cpu")
+def _attention(
+    q: Real,
+    k: Real,
+    v: Real,
+    /,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: Stored,
+    scale: float | None,
+) -> Any:
+    options = _attention_options(q, k, dropout_p, is_causal, attn_mask, scale)
+    return ops.attention(q, k, v, *options), _log_totals(q, k, *options)
+
+
+def _log_totals(q: Any, k: Any, mask: Any, causal: bool, scale: float | None) -> Any:
+    k = np.repeat(k, q.shape[1] // k.shape[1], axis=1)
+    scale = ops.rsqrt(q.shape[-1]) if scale is None else scale
+    scores = ops.mul(ops.matmul(q, k.mT), scale)
+    if mask is not None:
+        scores = ops.where(mask, scores, -np.inf) if mask.dtype == bool else ops.add(scores, mask)
+    if causal:
+        scores = ops.where(np.tri(q.shape[-2], dtype=bool), scores, -np.inf)
+    y = ops.logsumexp(scores, -1)
+    return ops.where(ops.equal(y, -np.inf), 0, y)
+
+
+@maps("_scaled_dot_product_flash_attention_for_cpu_backward", ignores=["out", "logsumexp"])
+def _attention_backward(
+    g: Real,
+    q: Real,
+    k: Real,
+    v: Real,
+    /,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: Stored,
+    scale: float | None,
+) -> Any:
+    options = _attention_options(q, k, dropout_p, is_causal, attn_mask, scale)
+    e = engines.current()
+    return tuple(ops.attention.recipe(e, q, k, v, *options)[1](e, g)[:3])

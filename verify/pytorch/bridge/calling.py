@@ -1,0 +1,177 @@
+"""Calls an overload's mapping: converts its arguments, and delivers its results as stock would."""
+
+import inspect
+import math
+import typing
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from samebits.reference import engines
+from samebits.reference.dtypes import FLOAT32, FORMATS
+from samebits.reference.native.memory import Array, address
+from samebits.verify.pytorch.bridge import arrays, passing, rehearsal
+from samebits.verify.pytorch.bridge.mapping import Mapping, Pass
+from samebits.verify.pytorch.bridge.refusals import Refusal
+from samebits.verify.pytorch.bridge.rehearsal import Layout
+from samebits.verify.pytorch.interception import Overload
+from samebits.verify.pytorch.schemas import schema, tensors_in
+
+# The rehearsal's layout already answers for these.
+_OF_THE_LAYOUT = {"dtype", "layout", "device", "pin_memory", "memory_format", "keepdim"}
+_PLANS_KEPT = 2048  # For each overload.
+
+
+class _Plan(NamedTuple):
+    layouts: list[Layout | None]
+    order: tuple[int, ...] | None  # Pointwise operands are transposed to the result's memory order.
+
+
+def parameters_for(op: Overload, mapping: Mapping) -> list[tuple[str, Any, Any]] | None:
+    """Each parameter's argument, conversion and default. None if the overload does not fit."""
+    names, hints = schema(op).names, typing.get_type_hints(mapping.function, include_extras=True)
+    found = []
+    for place, p in enumerate(inspect.signature(mapping.function).parameters.values()):
+        name = names[place] if p.kind is p.POSITIONAL_ONLY and place < len(names) else p.name
+        if name not in (*names, "result", "results") and p.default is p.empty:
+            return None
+        found.append((name, getattr(hints[p.name], "__metadata__", [None])[0], p.default))
+    known = {*(name for name, _, _ in found), *mapping.ignores, *schema(op).outs, *_OF_THE_LAYOUT}
+    return found if known.issuperset(names) else None
+
+
+class Call:
+    def __init__(self, op: Overload, mapping: Mapping, parameters: list[Any]) -> None:
+        self._mapping, self._parameters, self._schema = mapping, parameters, schema(op)
+        self._is_pointwise = torch.Tag.pointwise in op.tags
+        self._passes_integers = passing.base_name(op) in passing.ON_INTEGERS
+        self._targets = [_written_argument(op, result) for result in op._schema.returns]
+        self._plans: dict[Hashable, _Plan | None] = {}
+
+    def __call__(self, op: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        named = self._schema.named(args, kwargs)
+        # A pointwise op's numbers, such as a learning rate, may change at every call.
+        shapes = rehearsal.signature([*args, *kwargs.values()], not self._is_pointwise)
+        key = shapes, *kwargs, torch.get_default_dtype()
+        if (plan := self._plans.get(key, self)) is self:
+            if len(self._plans) >= _PLANS_KEPT:
+                self._plans.clear()
+            plan = self._plans[key] = self._plan(op, args, kwargs, named)
+        return self._compute(plan, named) if isinstance(plan, _Plan) else op(*args, **kwargs)
+
+    def _plan(
+        self, op: Overload, args: tuple[Any, ...], kwargs: dict[str, Any], named: dict[str, Any]
+    ) -> _Plan | None:
+        """None if stock PyTorch may run it, since there is nothing to round."""
+        inputs = list(tensors_in(named))
+        if passing.holds_no_values(inputs, named):
+            return None
+        passing.require_plain(inputs, named)
+        layouts = self._mapping.layouts and self._mapping.layouts(*args, **kwargs)
+        layouts = layouts or rehearsal.rehearse(op, args, kwargs)
+        results = [layout for layout in layouts if layout is not None]
+        if self._passes_integers and all(passing.is_integer(x.dtype) for x in inputs + results):
+            return None
+        if all(0 in result.shape for result in results):
+            return None
+        # As in PyTorch, a 0-d binary64 tensor beside others counts as a number.
+        operands = [x for x in inputs if x.dim() or x.dtype != torch.float64]
+        passing.require_computed([x.dtype for x in operands + results], self._mapping)
+        return _Plan(layouts, results[0].memory_order() if self._is_pointwise else None)
+
+    def _compute(self, plan: _Plan, named: dict[str, Any]) -> Any:
+        named["result"], named["results"] = plan.layouts[0], plan.layouts
+        arguments = [
+            named.get(name, default) if convert is None else convert(named.get(name, default))
+            for name, convert, default in self._parameters
+        ]
+        if plan.order is not None:
+            arguments = [_reordered(value, plan.order) for value in arguments]
+        results = self._mapping.function(*arguments)
+        results = list(results) if type(results) is tuple else [results]
+        taken = [value for value in arguments if type(value) is np.ndarray]
+        delivered = []
+        for layout, name, result in zip(plan.layouts, self._targets, results, strict=True):
+            if name is not None and layout is not None:
+                delivered.append(self._write(named[name], layout, result, plan.order))
+            elif layout is None or result is None:
+                delivered.append(layout.empty() if layout and 0 in layout.shape else None)
+            else:
+                taken.append(array := self._finished(result, layout, plan.order))
+                delivered.append(_as_tensor(array, layout, taken[:-1]))
+        return delivered[0] if len(delivered) == 1 else tuple(delivered)
+
+    def _write(self, target: Any, layout: Layout, result: Any, order: Any) -> Any:
+        if target.shape != layout.shape:  # An `out=` tensor of another size.
+            result = result if result is None else self._finished(result, layout, order).copy()
+            passing.make_room(target, math.prod(layout.shape))
+            target.resize_(layout.shape).as_strided_(layout.shape, layout.strides)
+            order = None
+        if isinstance(result, Pass) and _ran_in_place(result, target, order):
+            return target
+        if result is not None:
+            arrays.store(target, self._finished(result, layout, order))
+        return target
+
+    def _finished(self, result: Any, layout: Layout, order: tuple[int, ...] | None) -> Array:
+        """In the layout's shape and dtype."""
+        array = result.run() if isinstance(result, Pass) else np.asarray(result)
+        dtype = arrays.DTYPES[layout.dtype]
+        if array.dtype in FORMATS and dtype not in FORMATS and not self._mapping.takes_binary64:
+            raise Refusal(f"it would compute in floats, and round the result to {layout.dtype}")
+        shape = layout.shape if order is None else tuple([layout.shape[axis] for axis in order])
+        if array.shape != shape:
+            fits = array.size == math.prod(shape)
+            array = array.reshape(shape) if fits else np.broadcast_to(array, shape)
+        array = arrays.converted(array, dtype)
+        return array if order is None else array.transpose(np.argsort(order))
+
+
+def _written_argument(op: Overload, result: Any) -> str | None:
+    """The argument that a result is, as `self` is that of an in-place op."""
+    if result.alias_info is None:
+        return None
+    aliases = result.alias_info.before_set
+    arguments = op._schema.arguments
+    return next(a.name for a in arguments if a.alias_info and a.alias_info.before_set == aliases)
+
+
+def _reordered(value: Any, order: tuple[int, ...]) -> Any:
+    if type(value) is not np.ndarray or not value.ndim:
+        return value
+    return value[(None,) * (len(order) - value.ndim)].transpose(order)
+
+
+def _as_tensor(array: Array, layout: Layout, taken: list[Array]) -> Any:
+    """On the array's own memory, unless that is laid out otherwise, or belongs to another."""
+    if array.flags.writeable and not any(np.may_share_memory(array, other) for other in taken):
+        strides = tuple([stride * array.itemsize for stride in layout.strides])
+        if array.strides == strides:
+            return arrays.wrapped(array)
+        if all(
+            n == 1 or a == b for n, a, b in zip(array.shape, array.strides, strides, strict=True)
+        ):
+            return arrays.wrapped(array.squeeze()).as_strided(layout.shape, layout.strides)
+    tensor = layout.empty()
+    if array.size > 1 << 12 and array.flags.writeable and min(array.strides) >= 0:
+        return tensor.copy_(arrays.wrapped(array))  # It transposes sooner than NumPy.
+    arrays.store(tensor, array)
+    return tensor
+
+
+def _ran_in_place(work: Pass, target: Any, order: tuple[int, ...] | None) -> bool:
+    own = arrays.view(target) if order is None else _reordered(arrays.view(target), order)
+    count = len(work.operands) - work.formula.constants
+    first, others, constants = work.operands[0], work.operands[1:count], work.operands[count:]
+    is_first = own.dtype == FLOAT32 and own.flags.carray and _are_one(first, own)
+    if not is_first or any(np.may_share_memory(own, x) for x in (*others, *constants)):
+        return False
+    spread = [x if x.shape == own.shape else np.broadcast_to(x, own.shape) for x in others]
+    engines.current().update(work.formula, own, *spread, *constants)
+    return True
+
+
+def _are_one(a: Array, b: Array) -> bool:
+    return a.strides == b.strides and a.shape == b.shape and address(a) == address(b)

@@ -1,0 +1,112 @@
+"""The ops that cannot round, which stock PyTorch may run, and the tensors that the rest take."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from samebits.verify.pytorch.bridge import arrays
+from samebits.verify.pytorch.bridge.mapping import Mapping
+from samebits.verify.pytorch.bridge.refusals import Refusal
+from samebits.verify.pytorch.interception import Overload
+
+
+def names(*texts: str) -> frozenset[str]:
+    return frozenset(" ".join(texts).split())
+
+
+_VIEWS = """
+    _conj _fw_primal _indices _make_dual _neg_view _reshape_alias _values alias as_strided
+    ccol_indices col_indices crow_indices detach diagonal expand indices lift_fresh narrow permute
+    row_indices select slice split split_with_sizes squeeze t transpose unbind unfold unsqueeze
+    values view view_as_complex view_as_real
+"""
+_MOVES = """
+    _conj_physical _lazy_clone _pack_padded_sequence _pin_memory _reshape_copy _unsafe_index
+    _unsafe_view as_strided_scatter channel_shuffle clone conj_physical diag_embed
+    diagonal_backward diagonal_scatter embedding flip gather im2col index index_select lift
+    masked_scatter masked_scatter_backward masked_select native_channel_shuffle pixel_shuffle
+    pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d repeat repeat_interleave
+    replication_pad1d replication_pad2d replication_pad3d roll rot90 select_backward
+    select_scatter set slice_backward slice_inverse slice_scatter take tril triu unsafe_split
+    unsafe_split_with_sizes
+"""
+_MAKERS = """
+    _efficientzerotensor _new_zeros_with_same_feature_meta empty empty_like empty_permuted
+    empty_strided eye from_file new_empty new_empty_strided new_ones new_zeros ones ones_like
+    tril_indices triu_indices zero zeros zeros_like
+"""
+_BITS = """
+    __ilshift__ __irshift__ __lshift__ __rshift__ bitwise_and bitwise_left_shift bitwise_not
+    bitwise_or bitwise_right_shift bitwise_xor gcd lcm logical_and logical_not logical_or
+    logical_xor
+"""
+_QUESTIONS = """
+    _assert_async _assert_scalar _assert_tensor_metadata _fused_sdp_choice _has_same_storage_numel
+    _is_all_true _is_any_true _local_scalar_dense _nnz _print all any bucketize count_nonzero
+    dense_dim equal is_coalesced is_pinned is_same_size is_set_to isin isinf isnan isneginf
+    isposinf nonzero nonzero_static searchsorted signbit sparse_dim sym_constrain_range
+    sym_constrain_range_for_size
+"""
+ALWAYS = names(_VIEWS, _MOVES, _MAKERS, _BITS, _QUESTIONS, *(f"{v}_copy" for v in names(_VIEWS)))
+
+# Their results are values that the dtype holds already. On complex numbers, some do round.
+ON_REALS = names("""
+    abs ceil copysign cummax cummin floor frac frexp heaviside kthvalue median nanmedian neg
+    nextafter round.default round.out sgn sign trunc _unique _unique2 unique_consecutive unique_dim
+    unique_dim_consecutive
+""")
+
+ON_INTEGERS = names("""
+    _index_put_impl _int_mm _unsafe_index_put add addbmm addcmul addmm addmv addr amax amin aminmax
+    argmax argmin avg_pool2d avg_pool3d baddbmm bincount bmm clamp clamp_max clamp_min convolution
+    cumprod cumsum div dot floor_divide fmax fmin fmod hardtanh index_add index_put index_reduce
+    linalg_cross max max_pool2d_with_indices max_pool3d_with_indices maximum min minimum mm mode mul
+    mv nan_to_num nansum pow prod put relu remainder rsub scatter scatter_add scatter_reduce sub sum
+    threshold trace vdot
+""")
+
+OTHER_NAMESPACES = frozenset(["prim", "profiler"])  # Questions about tensors, and labels.
+
+
+def base_name(op: Overload) -> str:
+    """Without the underscore of an in-place form."""
+    name: str = op.overloadpacket.__name__
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+def is_integer(dtype: Any) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex)
+
+
+def holds_no_values(tensors: list[Any], named: dict[str, Any]) -> bool:
+    """Whether the op works on the meta device, or makes a tensor there."""
+    device = named.get("device") or (tensors and tensors[0].device)
+    return bool(device) and device.type == "meta"
+
+
+def require_plain(tensors: list[Any], named: dict[str, Any]) -> None:
+    for device in [*(tensor.device for tensor in tensors), named.get("device")]:
+        if device is not None and device.type != "cpu":
+            raise Refusal(f"it runs on {device}, and the reference on the CPU alone")
+    for layout in [*(tensor.layout for tensor in tensors), named.get("layout")]:
+        if layout not in (None, torch.strided):
+            raise Refusal(f"it works on a tensor of layout {layout}")
+    if any(tensor.is_nested for tensor in tensors):
+        raise Refusal("it works on a nested tensor")
+
+
+def require_computed(dtypes: Iterable[Any], mapping: Mapping | None = None) -> None:
+    for dtype in dtypes:
+        if dtype == torch.float64 and not (mapping and mapping.takes_binary64):
+            raise Refusal("it computes in torch.float64; convert its operands with .float()")
+        if dtype not in arrays.DTYPES:
+            raise Refusal(f"the reference has no {dtype}")
+
+
+def make_room(tensor: Any, elements: int) -> None:
+    """Let a tensor be resized. A result of the bridge is on NumPy's memory, which cannot grow."""
+    storage = tensor.untyped_storage()
+    needed = (tensor.storage_offset() + elements) * tensor.element_size()
+    if needed > storage.nbytes() and not storage.resizable():
+        tensor.set_(storage.clone(), tensor.storage_offset(), tensor.shape, tensor.stride())

@@ -1,0 +1,84 @@
+"""The dtypes, shapes and strides that stock PyTorch gives an op's results.
+
+The first call with each set of shapes and options is rehearsed on stock PyTorch, and only the
+layout of its results is kept. That also checks the arguments, with PyTorch's own errors. Meta
+tensors would spare the arithmetic, but their strides and errors are not always the CPU's.
+"""
+
+import threading
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+import torch
+
+from samebits.verify.pytorch.interception import Overload
+from samebits.verify.pytorch.schemas import schema
+
+# Held while a generator's state is read or changed, since a rehearsal winds it back.
+drawing = threading.RLock()
+
+
+class Layout(NamedTuple):
+    dtype: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tensor: Any) -> "Layout":
+        return cls(tensor.dtype, tuple(tensor.shape), tensor.stride())
+
+    def empty(self) -> Any:
+        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="cpu")
+
+    def memory_order(self) -> tuple[int, ...] | None:
+        """The axes from the outermost in memory to the innermost, unless that is their order."""
+        long = [stride for stride, n in zip(self.strides, self.shape, strict=True) if n > 1]
+        if long == sorted(long, reverse=True):
+            return None
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis]))
+
+
+def signature(value: Any, with_numbers: bool) -> Hashable:
+    """All of an argument that the results' layout can depend on."""
+    if isinstance(value, torch.Tensor):
+        is_plain = value.is_cpu and value.layout is torch.strided and not value.is_nested
+        return (value.dtype, value.shape, value.stride()) if is_plain else value.device
+    if type(value) in (list, tuple):
+        return tuple([signature(item, with_numbers) for item in value])
+    if isinstance(value, torch.Generator) or (not with_numbers and type(value) in (int, float)):
+        return type(value)
+    return type(value), value
+
+
+def rehearse(op: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Layout | None]:
+    """One for each result. No argument is changed, and no random number is used up."""
+    names, written = schema(op).names, schema(op).written
+    args = tuple([_double(a) if n in written else a for n, a in zip(names, args, strict=False)])
+    kwargs = {name: _double(a) if name in written else a for name, a in kwargs.items()}
+    is_random = torch.Tag.nondeterministic_seeded in op.tags
+    with _wound_back(schema(op).named(args, kwargs)) if is_random else nullcontext():
+        results = op(*args, **kwargs)
+    several = results if isinstance(results, tuple) else (results,)
+    return [None if result is None else Layout.of(result) for result in several]
+
+
+def _double(tensor: Any) -> Any:
+    """A copy with the same strides, even those that overlap, which an op may refuse."""
+    if tensor is None:
+        return None
+    double = Layout.of(tensor).empty()
+    distinct = tuple([slice(1) if stride == 0 else slice(None) for stride in tensor.stride()])
+    double[distinct].copy_(tensor[distinct])
+    return double
+
+
+@contextmanager
+def _wound_back(arguments: dict[str, Any]) -> Iterator[None]:
+    generator = arguments.get("generator") or torch.default_generator
+    with drawing:
+        state = generator.get_state()
+        try:
+            yield
+        finally:
+            generator.set_state(state)
