@@ -8,6 +8,8 @@ from samebits.verify.traces.inputs import printable
 
 FORMAT, VERSION = "samebits.trace", 1
 DIGEST_LENGTH = 32  # Hex digits kept of each array's digest.
+UNREAD = "unread"  # In the place of a digest, for an array whose values do not matter to the op.
+GENERATOR = "generator"  # In the place of a dtype, for the state of a random generator.
 
 compact = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -52,6 +54,12 @@ class Event(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         arrays = {"inputs": self.inputs, "outputs": self.outputs}
         return self._asdict() | {key: [v._asdict() for v in arrays[key]] for key in arrays}
+
+
+def without_source(line: str) -> str:
+    """What is compared of a line that `Event.line` wrote."""
+    before, found, _ = line.rpartition(',"source":')
+    return f"{before}}}" if found else line
 
 
 def parse(line: str) -> Event:

@@ -18,11 +18,12 @@ _END = '{"end":'
 
 
 class Reader:
-    """`count` and `ending` hold once `lines` has been read to its end."""
+    """`count`, `ending` and `gaps` hold once `lines` has been read to its end."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.count, self.ending = path, 0, CUT_OFF
         self.environment: dict[str, Any] = {}
+        self.gaps: list[str] = []  # What the run did that the trace does not cover.
 
     def lines(self) -> Generator[str]:
         """One for each event."""
@@ -82,6 +83,8 @@ class Reader:
         if (last.get("events"), last.get("sha256")) != (self.count, checksum):
             raise self._damaged("its lines do not match the count and checksum at its end")
         self.ending = str(last["end"])
+        if isinstance(gaps := last.get("gaps"), list):
+            self.gaps = list(map(str, gaps))
 
     def _damaged(self, why: str) -> BadFile:
         return BadFile(f"{self.path} is damaged, or was edited: {why}")

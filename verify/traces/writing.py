@@ -23,6 +23,7 @@ class Writer:
         self._file = Path(path).open("wb")  # noqa: SIM115 (closed by __exit__)
         self._checksum, self._count = hashlib.sha256(), 0
         self._lock, self._process = threading.Lock(), os.getpid()
+        self.gaps: list[str] = []  # For the last line: what the trace does not cover.
         self._put(compact({"format": FORMAT, "version": VERSION, "environment": environment}))
 
     def __enter__(self) -> Self:
@@ -47,7 +48,7 @@ class Writer:
             return
         is_clean = error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
         ending = {"end": "finished" if is_clean else f"raised {kind.__name__}"}
+        gaps = {"gaps": self.gaps} if self.gaps else {}
         with self._lock, self._file:
-            self._put(
-                compact(ending | {"events": self._count, "sha256": self._checksum.hexdigest()})
-            )
+            totals = {"events": self._count, "sha256": self._checksum.hexdigest()}
+            self._put(compact(ending | totals | gaps))

@@ -1,0 +1,81 @@
+"""`samebits run`."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from samebits.verify import extras
+from samebits.verify.cli.usage import UsageError
+from samebits.verify.scripts.command import command
+
+HELP = "run a PyTorch script as `python` would: exactly, recorded or audited"
+
+
+def add_script(parser: argparse.ArgumentParser) -> None:
+    text = "compute on the reference's arithmetic, which is the same on every machine"
+    parser.add_argument("--exact", action="store_true", help=text)
+    text = "with --exact: leave ops that it would refuse to PyTorch, and list them at the end"
+    parser.add_argument("--allow-inexact", action="store_true", help=text)
+    text = "a Python file, folder or zip file; all that follows it is the script's own"
+    parser.add_argument("script", metavar="SCRIPT [ARG...]", nargs=argparse.REMAINDER, help=text)
+
+
+def checked_script(script: list[str], exact: bool, allow_inexact: bool) -> list[str]:
+    if allow_inexact and not exact:
+        raise UsageError("--allow-inexact needs --exact")
+    script = script[1:] if script[:1] == ["--"] else script
+    if not script:
+        raise UsageError("give the SCRIPT to run")
+    path = Path(script[0])
+    if not script[0] or not path.exists():
+        raise UsageError(f"cannot open {script[0]!r}: there is no such file")
+    if not os.access(path, os.R_OK):
+        raise UsageError(f"cannot open {script[0]!r}: it may not be read")
+    if path.is_dir() and not any(path.glob("__main__.py*")):
+        raise UsageError(f"cannot run {script[0]!r}: it is a folder with no __main__.py")
+    return script
+
+
+def require_torch() -> None:
+    if why := extras.missing(["torch"]):
+        raise UsageError(why)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_script(parser)
+    text = "write a trace of every op, for `samebits diff`"
+    parser.add_argument("--record", metavar="FILE", type=Path, help=text)
+    text = "check each op against its oracle, and report on standard error"
+    parser.add_argument("--audit", action="store_true", help=text)
+
+
+def _clear(trace: Path, script: str) -> None:
+    """Now, so that no older trace can pass for that of a run that dies early."""
+    if trace.exists() and (trace.suffix == ".py" or trace.samefile(script)):
+        raise UsageError(f"--record would overwrite the script {trace}")
+    try:
+        trace.parent.mkdir(parents=True, exist_ok=True)
+        if not trace.is_fifo():
+            trace.write_bytes(b"")
+    except OSError as error:
+        raise UsageError(f"cannot write the trace to {trace}: {error.strerror}") from None
+
+
+def run(
+    script: list[str], exact: bool, allow_inexact: bool, record: Path | None, audit: bool
+) -> int:
+    script = checked_script(script, exact, allow_inexact)
+    if exact or record or audit:
+        require_torch()
+    if record:
+        _clear(record, script[0])
+    line = command(script, exact=exact, allow_inexact=allow_inexact, audit=audit, record=record)
+    sys.stdout.flush()
+    # In this process's place, so that signals and the exit status are the script's own. A program
+    # that only calls `main` must get its process back.
+    if os.name == "posix" and sys.argv[1:2] == ["run"] and sys.argv[-len(script) :] == script:
+        os.execv(line[0], line)
+    status = subprocess.call(line)
+    return status if status >= 0 else 128 - status
