@@ -4,7 +4,7 @@ import fnmatch
 
 import numpy as np
 import pytest
-from faults import after, flipped, graphs, kernels, llama, traces, training
+from faults import after, flipped, graphs, kernels, llama, recording, traces, training
 
 from samebits.reference import f32, random
 from samebits.reference.engines.fast.engine import FastEngine
@@ -143,6 +143,7 @@ FAULTS = {
     **kernels.FAULTS,
     **llama.FAULTS,
     **traces.FAULTS,
+    **recording.FAULTS,
     "random.pieces": words_fault(lambda words, draw, first, count: words ^ np.uint32(count << 20)),
     "random.*": words_fault(lambda words, *_: words & np.uint32(0xF7FF_FFFF)),
 }

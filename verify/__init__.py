@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from samebits.verify.kernels.definitions import Definition
     from samebits.verify.pytorch.bridge.mode import exact
     from samebits.verify.pytorch.bridge.refusals import NotExactError
+    from samebits.verify.pytorch.recording import record
     from samebits.verify.traces.tracing import trace
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "digest",
     "exact",
     "gradcheck",
+    "record",
     "trace",
 ]
 
@@ -30,6 +32,7 @@ _MODULES = {
     "digest": "digests",
     "exact": "pytorch.bridge.mode",
     "gradcheck": "gradients",
+    "record": "pytorch.recording",
     "trace": "traces.tracing",
 }
 

@@ -10,14 +10,25 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from samebits.verify.cli import bench, check, diff, gates, generate, golden, run, sweep, testfloat
+from samebits.verify.cli import (
+    bench,
+    check,
+    diff,
+    gates,
+    generate,
+    golden,
+    matrix,
+    run,
+    sweep,
+    testfloat,
+)
 from samebits.verify.cli.usage import UsageError
 
 BAD_USAGE, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
 _COMMANDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (gates, golden, diff, check, run, sweep, testfloat, generate, bench)
+    for module in (gates, golden, diff, check, run, matrix, sweep, testfloat, generate, bench)
 }
 
 

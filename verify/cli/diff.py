@@ -2,12 +2,11 @@
 
 import argparse
 import json
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from samebits.verify.cli.usage import UsageError
+from samebits.verify.cli.usage import UsageError, say
 
 HELP = "find the first difference of two traces or checkpoints"
 FORMAT, VERSION = "samebits.diff", 1
@@ -29,8 +28,7 @@ def run(a: Path, b: Path, as_json: bool) -> int:
         raise UsageError(printable(str(error))) from None
     marked = {"format": FORMAT, "version": VERSION} | found
     text = json.dumps(marked, indent=1) if as_json else "\n".join(lines)
-    encoding = sys.stdout.encoding or "utf-8"  # A name need not fit the terminal's.
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    say(text)
     return int(found["verdict"] != "same")
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import sys
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
@@ -19,9 +20,11 @@ def _count(text: str) -> int | None:
     return int(text)
 
 
-def add_processes(parser: argparse.ArgumentParser) -> None:
-    text = "worker processes (default: one for each core)"
-    parser.add_argument("-n", dest="processes", metavar="N", type=_count, help=text)
+def add_processes(parser: argparse.ArgumentParser, default: int | None = None) -> None:
+    text = f"worker processes (default: {default or 'one for each core'})"
+    parser.add_argument(
+        "-n", dest="processes", metavar="N", type=_count, default=default, help=text
+    )
 
 
 def unknown(what: str, name: str, known: Collection[str]) -> UsageError:
@@ -43,3 +46,8 @@ def require_writable(folder: Path) -> None:
     except OSError as error:
         reason = "it is not a folder" if folder.is_file() else error.strerror
         raise UsageError(f"cannot write the report to {folder}: {reason}") from None
+
+
+def say(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"  # A name need not fit the terminal's.
+    print(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -31,6 +31,8 @@ for _module in (
     "stream",
     "kernels",
     "traces",
+    "recording",
+    "matrix",
     "portability",
     "purity",
 ):

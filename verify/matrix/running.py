@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -100,12 +101,12 @@ def run_script(
 ) -> Generator[Outcome]:
     """An outcome for each setting, in order. `script` is a path and its arguments.
 
-    Runs are recorded if `traces` names a folder for that.
+    Runs are recorded if `traces` names a folder for that, in files named by the settings' labels.
     """
     running = _Processes()
 
-    def run(place: int, setting: Setting) -> Outcome:
-        trace = traces and traces / f"{place}.jsonl"
+    def run(setting: Setting) -> Outcome:
+        trace = traces and traces / f"matrix-{re.sub(r'[^A-Za-z0-9_]+', '-', setting.label)}.jsonl"
         if trace:
             trace.unlink(missing_ok=True)
         with tempfile.TemporaryDirectory() as name:
@@ -116,7 +117,7 @@ def run_script(
 
     threads = ThreadPoolExecutor(processes)
     try:
-        yield from threads.map(run, range(len(settings)), settings)
+        yield from threads.map(run, settings)
     finally:
         running.stop()
         threads.shutdown(cancel_futures=True)

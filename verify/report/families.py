@@ -18,6 +18,8 @@ _TITLES = {
     "random": "Random numbers",
     "kernels": "The kernel checker",
     "trace": "Traces",
+    "record": "Recording PyTorch",
+    "matrix": "The matrix",
     "portability": "Portability",
 }
 
@@ -31,4 +33,6 @@ def family(result: Result) -> str:
         return _TITLES[result.name.partition(".")[0]]
     if "::" in result.name:
         return result.name.partition("::")[0]
+    if result.name.startswith("script."):
+        return "Scripts"
     return "Kernels" if result.name.startswith("kernel.") else "Other"

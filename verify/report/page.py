@@ -29,6 +29,12 @@ def _excess(measure: Measure) -> str:
     return ""
 
 
+def _kind(results: list[Result]) -> str:
+    if any(map(is_gate, results)):
+        return "GATES"
+    return "SETTINGS" if set(map(family, results)) == {"Scripts"} else "TESTS"
+
+
 def render(results: list[Result], tally: Tally, run: dict[str, Any]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
@@ -48,7 +54,7 @@ def render(results: list[Result], tally: Tally, run: dict[str, Any]) -> str:
     return templates.get_template("page.html").render(
         run=run,
         tally=tally,
-        kind="GATES" if any(map(is_gate, results)) else "TESTS",
+        kind=_kind(results),
         failures=by_verdict[Verdict.FAIL],
         not_run=by_verdict[Verdict.NOT_RUN],
         families=families,

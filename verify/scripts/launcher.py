@@ -5,7 +5,8 @@ modules with the names of standard ones. So this loads next to nothing, and the 
 only once the script has imported torch.
 """
 
-# ruff: noqa: PTH (pathlib would load a dozen modules that the script may want to shadow)
+# Nor pathlib, which loads a dozen modules.
+# ruff: noqa: PTH100, PTH109, PTH118, PTH120, PTH123
 
 import _thread
 import atexit

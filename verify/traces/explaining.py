@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from samebits.verify.traces.divergence import Comparison, Divergence, Origin
-from samebits.verify.traces.events import Event, Value
+from samebits.verify.traces.events import GENERATOR, Event, Value
 from samebits.verify.traces.inputs import printable
 
 _SIDES = ("A", "B")
@@ -22,26 +22,35 @@ def lines(comparison: Comparison) -> Iterator[str]:
     shared = first.number - 1 if first else comparison.readers[0].count
     if verdict == "same":
         yield f"SAME: {shared:,} events"
+        yield from _gaps(comparison)
         return
     if first is not None and verdict == "different":
         yield f"DIFFERENT: first at event {first.number:,}: {first.events[0] or first.events[1]}"
     else:
         yield f"INCOMPLETE: a run did not finish; no difference in the first {shared:,} events"
     if first is not None:
-        yield from _divergence(first)
+        yield from explain(first)
     for side, reader in zip(_SIDES, comparison.readers, strict=True):
         yield printable(f"{side} is {reader.path}: {reader.count:,} events, {reader.ending}")
     for key, (a, b) in _changed_environment(comparison).items():
         yield printable(f"{key}: {a} in A, {b} in B")
+    yield from _gaps(comparison)
 
 
-def _divergence(first: Divergence) -> Iterator[str]:
+def _gaps(comparison: Comparison) -> Iterator[str]:
+    for gap in dict.fromkeys(gap for reader in comparison.readers for gap in reader.gaps):
+        yield printable(f"Note: {gap}")
+
+
+def explain(first: Divergence) -> Iterator[str]:
     a, b = first.events
     if a is None or b is None:
         ended, other = _SIDES if a is None else _SIDES[::-1]
         yield f"{ended} ends there, and {other} goes on with {a or b}."
         return
     yield _CAUSES[first.cause]
+    if any(value.dtype == GENERATOR for place in first.inputs if (value := _at(a.inputs, place))):
+        yield "The random generator's state differed: it was not seeded, or not seeded alike."
     if str(a) != str(b):
         yield from _pair("event", a, b)
     if first.cause != "structure":
@@ -88,7 +97,11 @@ def _changed_environment(comparison: Comparison) -> dict[str, list[Any]]:
 
 
 def to_json(comparison: Comparison) -> dict[str, Any]:
-    files = [{"path": str(r.path), "events": r.count, "end": r.ending} for r in comparison.readers]
+    files = [
+        {"path": str(r.path), "events": r.count, "end": r.ending}
+        | ({"gaps": r.gaps} if r.gaps else {})
+        for r in comparison.readers
+    ]
     return {
         "files": files,
         "first": comparison.first and _divergence_json(comparison.first),

@@ -1,0 +1,107 @@
+"""`samebits matrix`."""
+
+import argparse
+import math
+import shlex
+import signal
+import textwrap
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from samebits.verify.cli.run import add_script, checked_script, require_torch
+from samebits.verify.cli.usage import UsageError, add_processes, add_report, require_writable, say
+
+HELP = "run a PyTorch script with other threads, instruction sets and BLAS paths, and compare"
+_CURE = "`--exact` gives the same bits in every setting."
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a positive number of seconds, got {text!r}")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_script(parser)
+    add_report(parser)
+    add_processes(parser, default=1)  # Runs side by side could write to the same files.
+    text = "end a run that takes longer, and count it as failed"
+    parser.add_argument("--timeout", metavar="SECONDS", type=_seconds, help=text)
+
+
+@contextmanager
+def _ending_tidily() -> Iterator[None]:
+    """A run has a session of its own, so a signal that ends us must let us end it."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
+    with suppress(ValueError):  # Outside the main thread.
+        for number in numbers:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            for number in numbers:
+                signal.signal(number, signal.SIG_DFL)
+
+
+def run(
+    script: list[str],
+    exact: bool,
+    allow_inexact: bool,
+    report: Path,
+    processes: int | None,
+    timeout: float | None,
+) -> int:
+    script = checked_script(script, exact, allow_inexact)
+    require_torch()
+    from samebits.reference.native.pool import available_cores
+    from samebits.verify import report as reporting
+    from samebits.verify.cli.terminal import Terminal
+    from samebits.verify.matrix import judging, settings
+    from samebits.verify.matrix.surveying import survey
+
+    traces, chosen, runs = report / "traces", settings.available(exact), []
+    require_writable(report)
+    require_writable(traces)
+    for old in traces.glob("matrix-*.jsonl"):
+        old.unlink()
+    start = time.perf_counter()
+    options = {"exact": exact, "allow_inexact": allow_inexact, "timeout": timeout}
+    running = survey(script, chosen, traces, processes=processes or available_cores(), **options)
+    with _ending_tidily(), Terminal() as terminal, closing(running):
+        terminal.progress("runs", 0, len(chosen) + 1)
+        for outcome in running:
+            runs.append(outcome)
+            found = outcome.digest[: judging.PREFIX] if outcome.digest else outcome.failure
+            terminal.print(f"RUN {outcome.setting.label}: {found}")
+            terminal.progress("runs", len(runs), len(chosen) + 1)
+    judgement = judging.judge(runs)
+    advice = judgement.advice + f" {_CURE}" * (
+        judgement.finding == "machine-dependent" and not exact
+    )
+    for problem in judgement.problems():
+        title, _, details = problem.partition("\n")
+        say(f"\n{title}\n{textwrap.indent(details, '    ')}".rstrip())
+    print()
+    for line in filter(None, [*(f"Note: {note}" for note in judgement.notes()), advice]):
+        say(line)
+    flags = [*["--exact"] * exact, *["--allow-inexact"] * allow_inexact]
+    result = replace(
+        judgement.result(),
+        name=f"script.{Path(script[0]).absolute().name}",
+        proves=advice or "Every op of the script gives the same bits in every setting.",
+        command=shlex.join(["samebits", "matrix", *flags, *script]),
+        seconds=round(time.perf_counter() - start, 3),
+    )
+    try:
+        say(f"Report: {reporting.write(report, [result], full=False, strict=True).resolve()}")
+    except OSError as error:
+        raise UsageError(f"cannot write the report to {report}: {error}") from None
+    finally:
+        print(f"MATRIX: {judgement.finding.upper()} ({judgement.summary})")
+    return int(judgement.finding != "same")

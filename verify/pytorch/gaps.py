@@ -1,0 +1,87 @@
+"""What a recorded run does that its trace cannot cover. Each is warned of once, by name."""
+
+import functools
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import torch
+
+from samebits.verify.pytorch import callers
+from samebits.verify.pytorch.positions import frames
+
+_MOST = 100
+_DYNAMO = os.path.join("torch", "_dynamo", "eval_frame.py")  # noqa: PTH118
+# Under any dispatch mode, PyTorch takes formulas for these that round in another way.
+_OTHER_FORMULAS = {"ProdBackward0": "prod", "ProdBackward1": "prod", "CumprodBackward0": "cumprod"}
+_open: list["Gaps"] = []
+
+
+class RecordWarning(UserWarning):
+    pass
+
+
+class Gaps:
+    def __init__(self, found: list[str]) -> None:
+        self._found, self._process = found, os.getpid()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        _watch_processes()
+        _open.append(self)
+        try:
+            yield
+        finally:
+            _open.remove(self)
+
+    def add(self, text: str) -> None:
+        if text not in self._found and len(self._found) < _MOST and os.getpid() == self._process:
+            self._found.append(text)
+            line = next(filter(None, callers.lines()), callers.Line("samebits", 0))
+            warnings.warn_explicit(f"record: {text}", RecordWarning, *line)
+
+    def look_around(self, computes: bool) -> None:
+        """During an op. `computes` is whether `exact` does, which has no stock bits to keep."""
+        for frame in frames():
+            code = frame.f_code
+            if code.co_name == "compile_wrapper" and code.co_filename.endswith(_DYNAMO):
+                self.add("torch.compile is off while recording, so these are eager mode's bits")
+        node = torch._C._current_autograd_node()
+        if node is not None and not computes and (op := _OTHER_FORMULAS.get(node.name())):
+            self.add(f"while recording, PyTorch rounds the gradient of {op} in another way")
+
+    def add_thread(self, thread: threading.Thread) -> None:
+        if thread.daemon:
+            self.add(f"the ops of the daemon thread {thread.name!r} are not recorded")
+        else:
+            self.add(
+                f"the ops of the thread {thread.name!r} are recorded only as one sum, at the end"
+            )
+
+
+def _started(process: Any) -> None:
+    target = getattr(process, "_target", None) or type(process)
+    if str(getattr(target, "__module__", "")).startswith("torch.utils.data"):
+        text = "the ops of DataLoader workers are not recorded; their batches are, as inputs"
+    else:
+        name = getattr(target, "__qualname__", type(target).__name__)
+        text = f"the ops of the process that runs {name} are not recorded"
+    for gaps in list(_open):
+        gaps.add(text)
+
+
+@functools.cache
+def _watch_processes() -> None:
+    """The wrapper stays for good, since others may wrap it in turn."""
+    start = BaseProcess.start
+
+    @functools.wraps(start)
+    def start_noted(process: BaseProcess) -> None:
+        _started(process)
+        start(process)
+
+    BaseProcess.start = start_noted  # type: ignore[method-assign, assignment]

@@ -1,0 +1,177 @@
+"""Where in a training run an op stands: its step, phase, module and source line."""
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn.modules import module as modules
+from torch.optim import optimizer as optimizers
+from torch.utils.weak import WeakIdKeyDictionary
+
+from samebits.verify.pytorch import callers
+
+NODES_KEPT = 1 << 16  # Backward ops of older nodes get the line of their `backward()`.
+
+
+class Position(NamedTuple):
+    step: int
+    phase: str
+    name: str
+    source: str
+
+
+def frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+@functools.lru_cache(1 << 12)
+def _source(folder: Path, user: callers.Line | None, library: callers.Line | None) -> str:
+    def short(line: callers.Line) -> str:
+        path = Path(line.file)
+        file = str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+        return f"{file.rpartition(f'-packages{os.sep}')[2]}:{line.number}"
+
+    return ", through ".join([short(line) for line in (user, library) if line])
+
+
+class _Nodes:
+    """The module and line that made each of autograd's latest nodes, by its sequence number.
+
+    They are kept in a ring, since a node that is never run backward gives no sign of its end.
+    """
+
+    def __init__(self) -> None:
+        self._names, self._sources = [""] * NODES_KEPT, [""] * NODES_KEPT
+        self._first = self._next = torch._C._autograd._get_sequence_nr()
+
+    def note(self, name: str, source: str) -> bool:
+        """For the nodes made since the last call. Whether there were any."""
+        start, self._next = self._next, torch._C._autograd._get_sequence_nr()
+        for number in range(start, self._next):
+            self._names[number % NODES_KEPT], self._sources[number % NODES_KEPT] = name, source
+        return bool(self._next > start)
+
+    def find(self, node: Any) -> tuple[str, str] | None:
+        number = node._sequence_nr()
+        if max(self._first, self._next - NODES_KEPT) <= number < self._next:
+            return self._names[number % NODES_KEPT], self._sources[number % NODES_KEPT]
+        return None
+
+
+class _Update(NamedTuple):
+    """An optimizer's `step` that is under way."""
+
+    optimizer: Any
+    frame: FrameType
+    has_closure: bool
+    # By the id of a parameter, its gradient or its state: its name, and the tensor, so that no
+    # other gets that id.
+    owners: dict[int, tuple[str, Any]]
+
+
+class Positions:
+    """Follows the thread that made it."""
+
+    def __init__(self) -> None:
+        self._thread, self._folder = threading.get_ident(), Path.cwd()
+        self._paths, self._nodes = WeakIdKeyDictionary(), _Nodes()
+        self._calls: list[tuple[int, str]] = []  # Of modules: the id and path of each.
+        self._step, self._phase = 0, "setup"
+        self._update: _Update | None = None
+        self._updated: set[int] = set()  # The optimizers that have ended this step.
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        with ExitStack() as hooks:
+            hooks.enter_context(modules.register_module_forward_pre_hook(self._enter))
+            hooks.enter_context(modules.register_module_forward_hook(self._leave, always_call=True))
+            hooks.enter_context(optimizers.register_optimizer_step_pre_hook(self._begin_update))
+            hooks.enter_context(optimizers.register_optimizer_step_post_hook(self._end_update))
+            yield
+
+    def _is_elsewhere(self) -> bool:
+        # Dynamo would trace a hook into the graph of a thread that we do not cover.
+        return torch.compiler.is_compiling() or threading.get_ident() != self._thread
+
+    def _enter(self, module: Any, inputs: Any) -> None:
+        if self._is_elsewhere():
+            return
+        if module not in self._paths:
+            outer = f"{self._calls[-1][1]}/" if self._calls else ""
+            for path, inner in module.named_modules(prefix=outer + type(module).__name__):
+                if not outer or inner not in self._paths:
+                    self._paths[inner] = path
+        self._calls.append((id(module), self._paths[module]))
+
+    def _leave(self, module: Any, inputs: Any, result: Any) -> None:
+        if not self._is_elsewhere() and any(key == id(module) for key, _ in self._calls):
+            while self._calls.pop()[0] != id(module):  # Ctrl-C skips the hooks of inner ones.
+                pass
+
+    def _begin_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if self._is_elsewhere() or self._current_update():
+            return
+        if id(optimizer) in self._updated:
+            self._next_step()
+        has_closure = any(map(callable, [*args[1:], *kwargs.values()]))
+        self._update = _Update(optimizer, sys._getframe(1), has_closure, self._owners(optimizer))
+
+    def _end_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not self._is_elsewhere() and self._update and self._update.frame is sys._getframe(1):
+            self._update, self._phase = None, "other"
+            self._updated.add(id(optimizer))
+
+    def _current_update(self) -> _Update | None:
+        if self._update and self._update.frame not in frames():  # It raised.
+            self._update = None
+        return self._update
+
+    def _owners(self, optimizer: Any) -> dict[int, tuple[str, Any]]:
+        owners: dict[int, tuple[str, Any]] = {}
+        for module, path in list(self._paths.items()):
+            for key, parameter in module._parameters.items():
+                if parameter is not None and parameter.is_leaf:
+                    state = optimizer.state.get(parameter)
+                    kept = state.values() if isinstance(state, dict) else ()
+                    for tensor in (parameter, parameter.grad, *kept):
+                        if isinstance(tensor, torch.Tensor):
+                            owners.setdefault(id(tensor), (f"{path}.{key}", tensor))
+        return owners
+
+    def _next_step(self) -> None:
+        self._step += 1
+        self._updated.clear()
+
+    def of(self, tensors: Iterable[Any]) -> Position:
+        """Of the op that is being dispatched, which has these arguments."""
+        name = self._calls[-1][1] if self._calls else ""
+        source = _source(self._folder, *callers.lines())
+        node, update = torch._C._current_autograd_node(), self._current_update()
+        if node is not None and not self._calls:  # With a module, a checkpoint is being redone.
+            name, source = self._nodes.find(node) or (name, source)
+        is_new = threading.get_ident() == self._thread and self._nodes.note(name, source)
+        if node is not None:
+            phase, self._phase = "backward", "other"
+        elif update and not self._calls and not (update.has_closure and torch.is_grad_enabled()):
+            phase, name = "step", _updated_by(update, tensors)
+        else:
+            phase = self._phase = "forward" if is_new or self._calls else self._phase
+        is_first = self._step == 0 and phase != "setup"
+        if is_first or (self._updated and phase in ("forward", "backward")):
+            self._next_step()
+        return Position(self._step, phase, name, source)
+
+
+def _updated_by(update: _Update, tensors: Iterable[Any]) -> str:
+    names = {update.owners[key][0] for key in map(id, tensors) if key in update.owners}
+    return names.pop() if len(names) == 1 else type(update.optimizer).__name__

@@ -1,0 +1,204 @@
+"""Turns the ops that PyTorch dispatches into the events of a trace. See docs/recording.md."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from samebits.verify import environment
+from samebits.verify.pytorch import allocations, values
+from samebits.verify.pytorch.gaps import Gaps
+from samebits.verify.pytorch.interception import Block, Overload, Proceed, intercepting, open_blocks
+from samebits.verify.pytorch.positions import Position, Positions
+from samebits.verify.pytorch.roles import Roles, roles
+from samebits.verify.pytorch.schemas import tensors_in
+from samebits.verify.traces import fingerprints
+from samebits.verify.traces.events import DIGEST_LENGTH, Event, Value
+from samebits.verify.traces.writing import Writer
+
+# Left out of an op's settings, so that runs on two devices part only where their bits do.
+_PLACEMENT = ("device", "pin_memory", "non_blocking")
+_IN_A_THREAD = Position(0, "threads", "", "")
+
+
+@contextmanager
+def record(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Write a trace of the PyTorch ops in this block, whether stock or under `exact`.
+
+    `samebits diff` finds where two such files first differ.
+    """
+    facts = environment.influences() | {"large arrays": fingerprints.SCHEME}
+    with Writer(path, facts) as writer:
+        recorder = _Recorder(writer)
+        with (
+            recorder.gaps.watching(),
+            recorder.positions.following(),
+            intercepting(Block(recorder.handle, recorder.handle_in_thread)),
+        ):
+            try:
+                yield
+            finally:
+                recorder.finish()
+
+
+class _Call:
+    """An op's arguments, sorted into what a trace needs of them."""
+
+    def __init__(self, role: Roles, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.role = role
+        self.arguments = dict(zip(role.names, args, strict=False)) | kwargs
+        self.tensors = {key: list(tensors_in(value)) for key, value in self.arguments.items()}
+        self.all = [tensor for tensors in self.tensors.values() for tensor in tensors]
+        self.unread = role.unread(self.arguments)
+        self.read = [
+            t for key, found in self.tensors.items() if key not in self.unread for t in found
+        ]
+        self.written = [t for key in role.written for t in self.tensors.get(key, ())]
+
+    def inputs(self) -> list[Value]:
+        return [
+            values.outline(tensor) if key in self.unread else values.value_of(tensor)
+            for key, tensors in self.tensors.items()
+            if key not in self.role.absent
+            for tensor in tensors
+        ]
+
+    def settings(self) -> str:
+        shown = [
+            f"{key}={values.text_of(value)}"
+            for key, value in self.arguments.items()
+            if key not in _PLACEMENT and not _is_only_tensors(value)
+        ]
+        return ", ".join(shown)
+
+    def outputs(self, result: Any) -> list[Value]:
+        """Its results, and then the arguments that it changed and did not return."""
+        if (read_back := self.role.read_back(self.arguments)) and values.is_plain(result):
+            return [values.value_of(read_back(self.arguments))._replace(shape=tuple(result.shape))]
+        results = result if isinstance(result, tuple) else (result,)
+        found: list[Value] = []
+        mask = self.arguments.get("output_mask", ())
+        for place, item in enumerate(results):
+            if place in self.role.scratch:  # Even its size may hang on the machine.
+                continue
+            if len(mask) != len(results) or mask[place]:
+                found += values.values_in(item)
+        returned = set(map(id, tensors_in(results)))
+        return found + [values.value_of(t) for t in self.written if id(t) not in returned]
+
+    def is_view(self, result: Any) -> bool:
+        """Under inference_mode, ops such as `to` and `reshape` arrive whole, and may copy."""
+        if self.role.is_lift:  # Of a list, it has values; of a NumPy array, maybe none yet.
+            return not (values.is_plain(result) and result.untyped_storage().resizable())
+        base = self.all[0]
+        if self.role.only_reshapes or not values.is_plain(base):
+            return True
+        views = tensors_in(result)
+        return all(
+            values.is_plain(t) and t.untyped_storage() is base.untyped_storage() for t in views
+        )
+
+
+def _is_only_tensors(argument: Any) -> bool:
+    if isinstance(argument, list | tuple) and argument:
+        return all(isinstance(item, torch.Tensor) for item in argument)
+    return isinstance(argument, torch.Tensor)
+
+
+class _Recorder:
+    def __init__(self, writer: Writer) -> None:
+        self._writer, self._allocations = writer, allocations.Allocations()
+        self.gaps, self.positions = Gaps(writer.gaps), Positions()
+        self._lock, self._sum, self._summed = threading.Lock(), 0, 0
+
+    def handle(self, proceed: Proceed, op: Overload, args: Any, kwargs: Any) -> Any:
+        return self._handle(lambda: proceed(op, args, kwargs), roles(op), args, kwargs, None)
+
+    def handle_in_thread(self, proceed: Proceed, op: Overload, args: Any, kwargs: Any) -> Any:
+        thread = threading.current_thread()
+        return self._handle(lambda: proceed(op, args, kwargs), roles(op), args, kwargs, thread)
+
+    def _handle(
+        self,
+        run: Callable[[], Any],
+        role: Roles,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        thread: threading.Thread | None,
+    ) -> Any:
+        if role.is_silent:
+            return run()
+        if role.allocates or role.resizes:
+            return self._allocate(run, role, args)
+        call = _Call(role, args, kwargs)
+        if thread is None:
+            self.gaps.look_around(any(block.computes for block in open_blocks()))
+            return self._describe(run, call, self.positions.of(call.all), self._writer.write)
+        self.gaps.add_thread(thread)
+        if thread.daemon:  # How far it gets hangs on timing.
+            self._allocations.note_written(call.written)
+            return run()
+        return self._describe(run, call, _IN_A_THREAD, self._add)
+
+    def _allocate(self, run: Callable[[], Any], role: Roles, args: tuple[Any, ...]) -> Any:
+        start = allocations.size_of(args[0]) if role.resizes else 0
+        result = run()
+        self._allocations.clear(result, start)
+        return result
+
+    def _describe(
+        self, run: Callable[[], Any], call: _Call, at: Position, take: Callable[[Event], None]
+    ) -> Any:
+        role = call.role
+        generator = (
+            (call.arguments.get("generator") or torch.default_generator) if role.is_random else None
+        )
+        state = generator and values.state_of(generator)
+        inputs = list(map(values.outline, call.all)) if role.may_view else self._inputs(call, at)
+
+        def emit(outputs: list[Value], verdict: str = "OK") -> None:
+            details = at.name, call.settings(), verdict, at.source
+            take(Event(at.step, at.phase, role.label, tuple(inputs), tuple(outputs), *details))
+
+        try:
+            result = run()
+        except Exception as error:
+            emit([], f"raised {type(error).__name__}")
+            raise
+        if state and state != values.state_of(generator):
+            inputs.append(state)
+        if not role.may_view:
+            outputs = call.outputs(result)
+            if role.selects:
+                inputs[0] = inputs[0]._replace(digest=outputs[0].digest)
+            emit(outputs)
+        elif call.is_view(result):
+            emit(list(map(values.outline, tensors_in(result))))
+        else:
+            inputs = [] if role.is_lift else call.inputs()
+            emit(call.outputs(result))
+        return result
+
+    def _inputs(self, call: _Call, at: Position) -> list[Value]:
+        if self._allocations.any_unwritten(call.read[call.role.patches :]):
+            read = f"{call.role.label}, at {at.source or 'an unknown line'}, reads"
+            self.gaps.add(f"{read} uninitialised memory, which holds zeros only while recording")
+        self._allocations.note_written(call.written)
+        for tensor in filter(values.is_opaque, call.read):
+            self.gaps.add(f"the values of {type(tensor).__name__} tensors are not recorded")
+        return call.inputs()
+
+    def _add(self, event: Event) -> None:
+        """The order of threads' ops changes from run to run, and a sum of hashes has none."""
+        number = int.from_bytes(hashlib.sha256(event.line().encode()).digest())
+        with self._lock:
+            self._sum, self._summed = (self._sum + number) % 16**DIGEST_LENGTH, self._summed + 1
+
+    def finish(self) -> None:
+        if self._summed:
+            total = Value("ops", (self._summed,), f"{self._sum:0{DIGEST_LENGTH}x}")
+            self._writer.write(Event(0, "threads", "sum", (), (total,)))

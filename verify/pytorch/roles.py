@@ -1,0 +1,109 @@
+"""Which of an op's tensors hold values that matter, and which may hold any old memory."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from samebits.verify.pytorch.interception import Overload
+from samebits.verify.pytorch.schemas import schema
+
+_ALLOCATING = {
+    *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
+    *("empty_quantized", "_empty_affine_quantized", "_empty_per_channel_affine_quantized"),
+}
+_RESIZING = {"resize_", "resize_as_", "_resize_output_"}
+# How many of these a run has, and when, hangs on reference counts and on other processes.
+_BOOKKEEPING = {
+    *("detach", "detach_", "alias", "record_stream", "is_pinned", "_pin_memory", "pin_memory"),
+    *("is_same_size", "is_set_to", "_has_compatible_shallow_copy_type", "is_contiguous", "dim"),
+    *("size", "stride", "numel", "sym_size", "sym_stride", "sym_numel", "sym_storage_offset"),
+    *("sym_is_contiguous", "storage_offset", "is_non_overlapping_and_dense", "set_"),
+}
+# Of `self`, these need only the shape. So do those named new_* and *_like.
+_OVERWRITING = {
+    *("copy", "copy_", "fill", "fill_", "zero", "zero_", "_foreach_copy_", "_foreach_zero_"),
+    *("bernoulli_", "cauchy_", "exponential_", "geometric_", "log_normal_", "normal_"),
+    *("random_", "uniform_", "normal_functional", "uniform"),
+}
+_MOVING_NOTHING = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"}
+# Of `self`, these read only what they return. It may be a whole data set, or partly written.
+_SELECTING = {"index.Tensor", "index_select", "gather", "take", "masked_select", "embedding"}
+# These write some elements of `self`, and read none. With each, how to read those back.
+_SCATTERING: dict[str, Callable[[Mapping[str, Any]], Any]] = {
+    **dict.fromkeys(
+        ("index_put_", "_index_put_impl_"), lambda a: torch.ops.aten.index(a["self"], a["indices"])
+    ),
+    **dict.fromkeys(
+        ("scatter_.src", "scatter_.value"), lambda a: a["self"].gather(a["dim"], a["index"])
+    ),
+    "index_copy_": lambda a: a["self"].index_select(a["dim"], a["index"]),
+}
+# These pass on the rest of `self`, and compute nothing from it.
+_PATCHING = {
+    *("index_put", "index_copy", "index_fill", "masked_fill", "masked_scatter", "put", "scatter"),
+    *("slice_scatter", "select_scatter", "fill_diagonal", "clone", "_to_copy"),
+}
+_SCALING_SELF = {"addmm", "addmv", "addbmm", "baddbmm", "addr"}  # Unread if beta is 0.
+# Results that a kernel fills only in part, by position. Backward ops take them under these names.
+_SCRATCH_RESULTS = {
+    "mkldnn_rnn_layer": (3,),
+    "_cudnn_rnn": (3, 4),
+    "miopen_rnn": (3, 4),
+    "cudnn_batch_norm": (3,),
+    "_batch_norm_with_update": (3,),
+    "_batch_norm_no_update": (3,),
+    "_batch_norm_impl_index": (3,),
+    "_ctc_loss": (1,),
+    "_embedding_bag": (1, 2, 3),
+    "_embedding_bag_forward_only": (1, 2, 3),
+    "embedding_bag": (1, 2, 3),
+    "_scaled_dot_product_flash_attention": range(1, 9),
+    "_scaled_dot_product_efficient_attention": range(1, 4),
+    "_scaled_dot_product_cudnn_attention": range(1, 9),
+    "_flash_attention_forward": range(1, 5),
+    "_efficient_attention_forward": range(1, 6),
+}
+_SCRATCH_ARGUMENTS = {
+    *("workspace", "reserve", "reserveSpace", "weight_buf", "dropout_state", "log_alpha"),
+    *("offset2bag", "bag_size", "maximum_indices", "logsumexp", "philox_seed", "philox_offset"),
+    *("rng_state", "unused", "noise"),
+}
+# Under inference_mode these arrive whole, and their schemas hide what they change.
+_KEEPING_STATISTICS = {"batch_norm", "instance_norm", "_batch_norm_impl_index"}
+
+
+class Roles:
+    def __init__(self, op: Overload) -> None:
+        name, signature = op.overloadpacket.__name__, schema(op)
+        self.label = str(op).removeprefix("aten.").removesuffix(".default")
+        self.names = signature.names
+        self.allocates, self.resizes = name in _ALLOCATING, name in _RESIZING
+        self.is_silent = name in _BOOKKEEPING or op.namespace in ("profiler", "prim")
+        self.is_random = torch.Tag.nondeterministic_seeded in op.tags
+        self.is_lift = name == "lift_fresh"
+        self.only_reshapes = torch.Tag.inplace_view in op.tags
+        self.may_view = op.is_view or self.only_reshapes or name in _MOVING_NOTHING
+        statistics = ("running_mean", "running_var") * (name in _KEEPING_STATISTICS)
+        self.written = (*signature.written, *statistics)
+        self.scratch = _SCRATCH_RESULTS.get(name, ())
+        is_shaped_by = name in _OVERWRITING or name.startswith("new_") or name.endswith("_like")
+        is_shaped_by |= self.label == "bernoulli.p"
+        # Not even the shapes of these matter.
+        self.absent = {*signature.outs, *(_SCRATCH_ARGUMENTS if op.namespace == "aten" else ())}
+        self._unread = frozenset([*self.absent, *["self"] * is_shaped_by])
+        self.selects = self.label in _SELECTING
+        self.patches = name.removesuffix("_") in _PATCHING
+        self._scales_self = name.removesuffix("_") in _SCALING_SELF
+
+    def unread(self, arguments: Mapping[str, Any]) -> frozenset[str]:
+        if self.read_back(arguments) or (self._scales_self and arguments.get("beta") == 0):
+            return self._unread | {"self"}
+        return self._unread | {self.names[0]} if self.selects else self._unread
+
+    def read_back(self, arguments: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], Any] | None:
+        return None if arguments.get("accumulate") else _SCATTERING.get(self.label)
+
+
+roles = functools.cache(Roles)

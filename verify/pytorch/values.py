@@ -1,0 +1,141 @@
+"""What a trace keeps of a tensor of any kind, or of a scalar.
+
+Every tensor is read anew each time, since NumPy, `.data` and raw pointers change one unseen.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+
+from samebits.verify.digests import digest
+from samebits.verify.traces import fingerprints
+from samebits.verify.traces.events import DIGEST_LENGTH, GENERATOR, UNREAD, Value
+
+LARGE = 1 << 12  # Beyond this many elements, a fingerprint is sooner than a digest.
+_PIECE = 1 << 22  # Elements copied at a time, from a strided tensor or another device.
+_DIGESTED = (
+    *("bool", "float16", "float32", "float64", "complex64", "complex128"),
+    *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)),
+)
+_NUMPY = {getattr(torch, name): np.dtype(name) for name in _DIGESTED} | {
+    torch.bfloat16: np.dtype(ml_dtypes.bfloat16)
+}
+_SPARSE_PARTS = {
+    torch.sparse_coo: ("_indices", "_values"),
+    **dict.fromkeys(
+        (torch.sparse_csr, torch.sparse_bsr), ("crow_indices", "col_indices", "values")
+    ),
+    **dict.fromkeys(
+        (torch.sparse_csc, torch.sparse_bsc), ("ccol_indices", "row_indices", "values")
+    ),
+}
+
+
+def is_wrapper(tensor: Any) -> bool:
+    """Of a subclass that runs ops itself, and may have no memory of its own."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether it is elements in one storage, found by strides."""
+    is_other = tensor.is_nested or tensor.is_meta or is_wrapper(tensor)
+    return tensor.layout is torch.strided and not is_other and not tensor._is_zerotensor()
+
+
+def is_opaque(tensor: Any) -> bool:
+    return is_wrapper(tensor) and not hasattr(tensor, "__tensor_flatten__")
+
+
+def outline(tensor: Any) -> Value:
+    """With nothing of its values."""
+    shape = (tensor.size(0),) if tensor.is_nested else tuple(map(int, tensor.shape))
+    return Value(str(tensor.dtype).removeprefix("torch."), shape, UNREAD)
+
+
+def value_of(tensor: Any) -> Value:
+    dtype, shape, _ = outline(tensor)
+    if tensor.is_meta or is_opaque(tensor):
+        return Value(dtype, shape, UNREAD)
+    if not is_plain(tensor) or tensor.is_quantized:
+        found = digest([dtype, shape, [value_of(part) for part in _parts(tensor)]])
+    elif tensor.numel() <= LARGE:
+        array = _array(tensor)
+        found = digest(array.reshape(shape) if tensor.dtype in _NUMPY else [dtype, shape, array])
+    else:
+        hasher = hashlib.sha256(f"{fingerprints.SCHEME} {dtype} {shape}".encode())
+        for piece in _pieces(tensor):
+            for part in fingerprints.shrunk(_array(piece)):
+                hasher.update(part.data)
+        found = hasher.hexdigest()
+    return Value(dtype, shape, found[:DIGEST_LENGTH])
+
+
+def _parts(tensor: Any) -> list[Any]:
+    if tensor.is_nested and not is_wrapper(tensor):
+        return list(tensor.unbind())
+    if is_wrapper(tensor):
+        inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+        return [part for part in inner if isinstance(part, torch.Tensor)]
+    if tensor.layout in _SPARSE_PARTS:
+        return [getattr(tensor, name)() for name in _SPARSE_PARTS[tensor.layout]]
+    if tensor.is_quantized:
+        return [tensor.int_repr(), tensor.dequantize()]  # The second for its scales.
+    return [] if tensor._is_zerotensor() else [tensor.to_dense()]
+
+
+def _pieces(tensor: Any) -> Iterator[Any]:
+    """In row-major order. Where they part hangs on the shape alone, and not on the strides."""
+    if tensor.numel() <= _PIECE:
+        yield tensor
+    elif rows := _PIECE // (tensor.numel() // len(tensor)):
+        yield from (tensor[start : start + rows] for start in range(0, len(tensor), rows))
+    else:
+        for row in range(len(tensor)):
+            yield from _pieces(tensor[row])
+
+
+def _array(tensor: Any) -> np.ndarray:
+    """Flat, and as bytes if a digest does not know its dtype."""
+    if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    dtype = _NUMPY.get(tensor.dtype, np.dtype(np.uint8))
+    size, storage = tensor.nbytes, tensor.untyped_storage()
+    # Sharded training frees a storage under its tensor, and it is for the op to object to that.
+    if not size or tensor.storage_offset() * tensor.element_size() + size > storage.nbytes():
+        return np.zeros(size, np.uint8).view(dtype)
+    # Not `tensor.numpy()`, after which the tensor could never be resized.
+    memory = {"data": (tensor.data_ptr(), True), "shape": (size,), "typestr": "|u1", "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=memory, owner=tensor)).view(dtype)
+
+
+def values_in(result: Any) -> Iterator[Value]:
+    """Of the tensors and numbers in what an op returned."""
+    if isinstance(result, torch.Tensor):
+        yield value_of(result)
+    elif isinstance(result, list | tuple):
+        for item in result:
+            yield from values_in(item)
+    elif isinstance(result, int | float | complex):
+        parts = (result.real, result.imag) if isinstance(result, complex) else result
+        yield Value(type(result).__name__, (), digest(parts)[:DIGEST_LENGTH])
+
+
+def state_of(generator: Any) -> Value:
+    return Value(
+        GENERATOR, (), hashlib.sha256(_array(generator.get_state())).hexdigest()[:DIGEST_LENGTH]
+    )
+
+
+def text_of(argument: Any) -> str:
+    """An argument that is no tensor, with no address in it."""
+    if isinstance(argument, list | tuple):
+        return f"[{', '.join(map(text_of, argument))}]"
+    plain = (int, float, complex, str, torch.dtype, torch.layout, torch.memory_format)
+    if argument is None or isinstance(argument, plain):
+        return repr(argument)
+    return "tensor" if isinstance(argument, torch.Tensor) else type(argument).__name__
