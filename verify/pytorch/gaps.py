@@ -17,7 +17,15 @@ from samebits.verify.pytorch.positions import frames
 _MOST = 100
 _DYNAMO = os.path.join("torch", "_dynamo", "eval_frame.py")  # noqa: PTH118
 # Under any dispatch mode, PyTorch takes formulas for these that round in another way.
-_OTHER_FORMULAS = {"ProdBackward0": "prod", "ProdBackward1": "prod", "CumprodBackward0": "cumprod"}
+_OTHER_GRADIENTS = {
+    **dict.fromkeys(("ProdBackward0", "ProdBackward1"), "the gradient of prod"),
+    "CumprodBackward0": "the gradient of cumprod",
+}
+# For these it also finds the vectors. We cannot tell that from a call of svd or eigh.
+_OTHER_VALUES = {
+    "_linalg_svd": "svdvals and the norms built on it (but not svd)",
+    "_linalg_eigh": "eigvalsh (but not eigh)",
+}
 _open: list["Gaps"] = []
 
 
@@ -44,15 +52,19 @@ class Gaps:
             line = next(filter(None, callers.lines()), callers.Line("samebits", 0))
             warnings.warn_explicit(f"record: {text}", RecordWarning, *line)
 
-    def look_around(self, computes: bool) -> None:
-        """During an op. `computes` is whether `exact` does, which has no stock bits to keep."""
+    def look_for_compiling(self) -> None:
         for frame in frames():
             code = frame.f_code
             if code.co_name == "compile_wrapper" and code.co_filename.endswith(_DYNAMO):
                 self.add("torch.compile is off while recording, so these are eager mode's bits")
-        node = torch._C._current_autograd_node()
-        if node is not None and not computes and (op := _OTHER_FORMULAS.get(node.name())):
-            self.add(f"while recording, PyTorch rounds the gradient of {op} in another way")
+
+    def look_for_other_formulas(self, op: str, tensors: list[Any]) -> None:
+        if (node := torch._C._current_autograd_node()) is not None:
+            changed = _OTHER_GRADIENTS.get(node.name())
+        else:
+            changed = op in _OTHER_VALUES and not tensors[0].requires_grad and _OTHER_VALUES[op]
+        if changed:
+            self.add(f"while recording, PyTorch rounds {changed} in another way")
 
     def add_thread(self, thread: threading.Thread) -> None:
         if thread.daemon:

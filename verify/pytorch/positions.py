@@ -110,7 +110,7 @@ class Positions:
             outer = f"{self._calls[-1][1]}/" if self._calls else ""
             for path, inner in module.named_modules(prefix=outer + type(module).__name__):
                 if not outer or inner not in self._paths:
-                    self._paths[inner] = path
+                    self._paths[inner] = sys.intern(path)  # The ring outlives modules.
         self._calls.append((id(module), self._paths[module]))
 
     def _leave(self, module: Any, inputs: Any, result: Any) -> None:
@@ -124,7 +124,7 @@ class Positions:
         if id(optimizer) in self._updated:
             self._next_step()
         has_closure = any(map(callable, [*args[1:], *kwargs.values()]))
-        self._update = _Update(optimizer, sys._getframe(1), has_closure, self._owners(optimizer))
+        self._update = _Update(optimizer, sys._getframe(1), has_closure, {})
 
     def _end_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if not self._is_elsewhere() and self._update and self._update.frame is sys._getframe(1):
@@ -163,7 +163,7 @@ class Positions:
         if node is not None:
             phase, self._phase = "backward", "other"
         elif update and not self._calls and not (update.has_closure and torch.is_grad_enabled()):
-            phase, name = "step", _updated_by(update, tensors)
+            phase, name = "step", self._updated_by(update, tensors)
         else:
             phase = self._phase = "forward" if is_new or self._calls else self._phase
         is_first = self._step == 0 and phase != "setup"
@@ -171,7 +171,8 @@ class Positions:
             self._next_step()
         return Position(self._step, phase, name, source)
 
-
-def _updated_by(update: _Update, tensors: Iterable[Any]) -> str:
-    names = {update.owners[key][0] for key in map(id, tensors) if key in update.owners}
-    return names.pop() if len(names) == 1 else type(update.optimizer).__name__
+    def _updated_by(self, update: _Update, tensors: Iterable[Any]) -> str:
+        if not update.owners:  # Only now, since a closure makes new gradients.
+            update.owners.update(self._owners(update.optimizer))
+        names = {update.owners[key][0] for key in map(id, tensors) if key in update.owners}
+        return names.pop() if len(names) == 1 else type(update.optimizer).__name__
