@@ -49,6 +49,7 @@ def test_the_example_hangs_on_the_machine(matrix, monkeypatch, tmp_path):
         ("import os; os._exit(0)", [], "os._exit"),
         ("print(1)", [], "never imported torch"),
         ("import torch", [], "ran no PyTorch op"),
+        ("import torch; torch.empty(2).exp()", [], "exp, at s.py:1, reads uninitialised memory"),
         ("import time; time.sleep(600)", ["--timeout", "0.3"], "timed out"),
     ],
 )

@@ -19,7 +19,7 @@ _ADVICE = {
     "not repeatable": "Two runs in one setting differ. Seed torch, NumPy and random, and look for "
     "clocks, file order and races.",
     "machine-dependent": "The script repeats itself in one setting, so the settings are the cause.",
-    "incomplete": "A run that did not finish proves no sameness.",
+    "incomplete": "A run that failed proves no sameness.",
 }
 
 
@@ -124,5 +124,7 @@ def judge(runs: Sequence[Outcome]) -> Judgement:
     groups: list[Group] = []
     for members in by_digest.values():
         first, own = groups[0].runs[0].trace if groups else None, members[0].trace
-        groups.append(Group(members, first and own and divergence.compare(first, own).first))
+        groups.append(
+            Group(members, divergence.compare(first, own).first if first and own else None)
+        )
     return Judgement(runs, groups)

@@ -62,7 +62,7 @@ class Gaps:
         if (node := torch._C._current_autograd_node()) is not None:
             changed = _OTHER_GRADIENTS.get(node.name())
         else:
-            changed = op in _OTHER_VALUES and not tensors[0].requires_grad and _OTHER_VALUES[op]
+            changed = None if tensors and tensors[0].requires_grad else _OTHER_VALUES.get(op)
         if changed:
             self.add(f"while recording, PyTorch rounds {changed} in another way")
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import torch
 from torch.nn.modules import module as modules
@@ -88,7 +89,8 @@ class Positions:
         self._calls: list[tuple[int, str]] = []  # Of modules: the id and path of each.
         self._step, self._phase = 0, "setup"
         self._update: _Update | None = None
-        self._updated: set[int] = set()  # The optimizers that have ended this step.
+        self._updated: WeakSet[Any] = WeakSet()  # The optimizers that have made this step.
+        self._is_over = False  # Whether any has.
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -121,15 +123,15 @@ class Positions:
     def _begin_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if self._is_elsewhere() or self._current_update():
             return
-        if id(optimizer) in self._updated:
+        if optimizer in self._updated:
             self._next_step()
         has_closure = any(map(callable, [*args[1:], *kwargs.values()]))
         self._update = _Update(optimizer, sys._getframe(1), has_closure, {})
 
     def _end_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if not self._is_elsewhere() and self._update and self._update.frame is sys._getframe(1):
-            self._update, self._phase = None, "other"
-            self._updated.add(id(optimizer))
+            self._update, self._phase, self._is_over = None, "other", True
+            self._updated.add(optimizer)
 
     def _current_update(self) -> _Update | None:
         if self._update and self._update.frame not in frames():  # It raised.
@@ -149,7 +151,7 @@ class Positions:
         return owners
 
     def _next_step(self) -> None:
-        self._step += 1
+        self._step, self._is_over = self._step + 1, False
         self._updated.clear()
 
     def of(self, tensors: Iterable[Any]) -> Position:
@@ -167,7 +169,7 @@ class Positions:
         else:
             phase = self._phase = "forward" if is_new or self._calls else self._phase
         is_first = self._step == 0 and phase != "setup"
-        if is_first or (self._updated and phase in ("forward", "backward")):
+        if is_first or (self._is_over and phase in ("forward", "backward")):
             self._next_step()
         return Position(self._step, phase, name, source)
 

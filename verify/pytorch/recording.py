@@ -17,7 +17,7 @@ from samebits.verify.pytorch.positions import Position, Positions
 from samebits.verify.pytorch.roles import Roles, roles
 from samebits.verify.pytorch.schemas import tensors_in
 from samebits.verify.traces import fingerprints
-from samebits.verify.traces.events import DIGEST_LENGTH, Event, Value
+from samebits.verify.traces.events import DIGEST_LENGTH, UNINITIALISED, Event, Value
 from samebits.verify.traces.writing import Writer
 
 # Left out of an op's settings, so that runs on two devices part only where their bits do.
@@ -198,9 +198,11 @@ class _Recorder:
         return result
 
     def _inputs(self, call: _Call, at: Position) -> list[Value]:
+        # The schemas of other libraries' ops, such as collectives, may hide what they write.
+        self._allocations.note_written(() if call.role.is_aten else call.all)
         if self._allocations.any_unwritten(call.read[call.role.patches :]):
-            read = f"{call.role.label}, at {at.source or 'an unknown line'}, reads"
-            self.gaps.add(f"{read} uninitialised memory, which holds zeros only while recording")
+            op = f"{call.role.label}, at {at.source or 'an unknown line'},"
+            self.gaps.add(f"{op} {UNINITIALISED}, which holds zeros only while recording")
         self._allocations.note_written(call.written)
         for tensor in filter(values.is_opaque, call.read):
             self.gaps.add(f"the values of {type(tensor).__name__} tensors are not recorded")

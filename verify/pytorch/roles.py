@@ -78,7 +78,7 @@ class Roles:
     def __init__(self, op: Overload) -> None:
         name, signature = op.overloadpacket.__name__, schema(op)
         self.label = str(op).removeprefix("aten.").removesuffix(".default")
-        self.names = signature.names
+        self.names, self.is_aten = signature.names, op.namespace == "aten"
         self.allocates, self.resizes = name in _ALLOCATING, name in _RESIZING
         self.is_silent = name in _BOOKKEEPING or op.namespace in ("profiler", "prim")
         self.is_random = torch.Tag.nondeterministic_seeded in op.tags
@@ -91,7 +91,7 @@ class Roles:
         is_shaped_by = name in _OVERWRITING or name.startswith("new_") or name.endswith("_like")
         is_shaped_by |= self.label == "bernoulli.p"
         # Not even the shapes of these matter.
-        self.absent = {*signature.outs, *(_SCRATCH_ARGUMENTS if op.namespace == "aten" else ())}
+        self.absent = {*signature.outs, *(_SCRATCH_ARGUMENTS if self.is_aten else ())}
         self._unread = frozenset([*self.absent, *["self"] * is_shaped_by])
         self.selects = self.label in _SELECTING
         self.patches = name.removesuffix("_") in _PATCHING

@@ -127,7 +127,9 @@ def values_in(result: Any) -> Iterator[Value]:
 
 def state_of(generator: Any) -> Value:
     return Value(
-        GENERATOR, (), hashlib.sha256(_array(generator.get_state())).hexdigest()[:DIGEST_LENGTH]
+        GENERATOR,
+        (),
+        hashlib.sha256(_array(generator.get_state()).data).hexdigest()[:DIGEST_LENGTH],
     )
 
 

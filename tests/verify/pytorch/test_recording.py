@@ -232,12 +232,13 @@ def test_meta_tensors_scalars_and_errors(events):
     def work():
         torch.empty(2, device="meta").exp()
         torch.equal(x, x), x.item()
+        with pytest.raises(RuntimeError):
+            x.mm(x)
 
     x = torch.tensor(1j)
-    meta, equal, item = events(work)
+    meta, equal, item, failed = events(work)
     assert meta.outputs == (("float32", (2,), "unread"),)
     assert (equal.outputs[0].dtype, item.outputs[0].dtype) == ("bool", "complex")
-    (failed,) = events(lambda: pytest.raises(RuntimeError, torch.mm, x, x))
     assert failed.verdict == "raised RuntimeError"
 
 
