@@ -50,7 +50,7 @@ def fit_line() -> Recording:
 
 
 @cache
-def _digits_table() -> Array:
+def digits_table() -> Array:
     packed = resources.files("samebits.verify").joinpath("data/digits.csv.gz").read_bytes()
     rows = gzip.decompress(packed).decode().split()
     return np.array([[int(cell) for cell in row.split(",")] for row in rows], np.int64)
@@ -60,7 +60,7 @@ class Digits:
     """The UCI digits, scaled to [0, 1], with a fixed random part held out."""
 
     def __init__(self) -> None:
-        table = _digits_table()[random.permutation(len(_digits_table()), seed=DIGITS_SEED)]
+        table = digits_table()[random.permutation(len(digits_table()), seed=DIGITS_SEED)]
         images, labels = ops.div(ops.cast(table[:, :-1], np.float32), 16), table[:, -1]
         self.held_out = images[:DIGITS_HELD_OUT], labels[:DIGITS_HELD_OUT]
         self._images, self._labels = images[DIGITS_HELD_OUT:], labels[DIGITS_HELD_OUT:]

@@ -1,0 +1,1 @@
+"""What the gates of `exact` run: small models, and samples of every mapped overload."""

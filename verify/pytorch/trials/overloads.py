@@ -1,0 +1,121 @@
+"""Calls of every overload that the bridge computes: the samples' own, and their other forms."""
+
+import functools
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from samebits.verify.pytorch import interception
+from samebits.verify.pytorch.bridge import passing, routing
+from samebits.verify.pytorch.bridge.mode import exact
+from samebits.verify.pytorch.interception import Overload
+from samebits.verify.pytorch.schemas import schema, tensors_in
+from samebits.verify.pytorch.trials import samples
+from samebits.verify.pytorch.trials.agreement import copied
+
+_KEPT = 6  # Calls of one overload with the same kinds of arguments.
+
+
+class Call(NamedTuple):
+    op: Overload
+    named: dict[str, Any]
+
+    @property
+    def is_random(self) -> bool:
+        is_seeded = torch.Tag.nondeterministic_seeded in self.op.tags
+        return is_seeded and "attention" not in self.op.name() and self.named.get("training", True)
+
+    def run(self, dtype: Any = None) -> list[Any]:
+        """On copies. The results, and then every argument as the call left it."""
+        return self.on(copied(self.named, dtype))
+
+    def on(self, named: dict[str, Any]) -> list[Any]:
+        arguments = self.op._schema.arguments
+        args = [named[a.name] for a in arguments if not a.kwarg_only]
+        kwargs = {a.name: named[a.name] for a in arguments if a.kwarg_only}
+        torch.manual_seed(0)
+        with warnings.catch_warnings(action="ignore"):
+            return [*tree_leaves(self.op(*args, **kwargs)), *tensors_in(named)]
+
+
+def every_overload() -> list[Overload]:
+    names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
+    found = []
+    for name in sorted(names):
+        packet, _, overload = name.removeprefix("aten::").partition(".")
+        with suppress(AttributeError):
+            found.append(getattr(getattr(torch.ops.aten, packet), overload or "default"))
+    return found
+
+
+@functools.cache
+def computed() -> list[Overload]:
+    kinds = routing.MAPPED, routing.DECOMPOSED
+    return [op for op in every_overload() if routing.route(op).kind in kinds]
+
+
+def _sampled() -> dict[str, list[Call]]:
+    """By the name that an op's forms share."""
+    found: dict[str, list[Call]] = {}
+    seen: dict[Any, int] = {}
+
+    def keep(proceed: Any, op: Overload, args: Any, kwargs: Any) -> Any:
+        if routing.route(op).kind in (routing.MAPPED, routing.DECOMPOSED):
+            named = schema(op).named(args, kwargs)
+            kind = op, *(v if type(v) in (bool, str, int) else type(v) for v in named.values())
+            seen[kind] = seen.get(kind, 0) + 1
+            if seen[kind] <= _KEPT:
+                found.setdefault(passing.base_name(op), []).append(Call(op, copied(named)))
+        return proceed(op, args, kwargs)
+
+    with exact(), interception.intercepting(interception.Block(keep, keep)):
+        with warnings.catch_warnings(action="ignore"):
+            samples.run_all()
+    return found
+
+
+def _as_argument(value: Any, argument: Any) -> Any:
+    """A number becomes a tensor, or a tensor a number, if the other form takes that."""
+    kind = str(argument.type).removeprefix("Optional[").removesuffix("]")
+    if kind == "Tensor" and type(value) in (int, float):
+        return torch.tensor(value)
+    if kind in ("number", "float") and isinstance(value, torch.Tensor):
+        return value.flatten()[0].item()
+    return value
+
+
+def _recast(call: Call, op: Overload) -> Call:
+    """The same call of another form. Its `out=` tensors are empty, and must grow."""
+    named, spare = {}, {"dtype": torch.float32, "generator": None, "stable": True}
+    known = spare | schema(op).defaults | call.named
+    results = iter(call.run())
+    unclaimed = [v for name, v in call.named.items() if name not in schema(op).names]
+    for argument in op._schema.arguments:
+        if argument.is_out:
+            named[argument.name] = next(results).new_empty(0)
+        else:
+            value = known[argument.name] if argument.name in known else unclaimed.pop(0)
+            named[argument.name] = _as_argument(value, argument)
+    return Call(op, named)
+
+
+def _other_forms(op: Overload, calls: list[Call]) -> Iterator[Call]:
+    for call in calls:
+        with suppress(Exception):  # Not every call fits every form, and stock PyTorch says which.
+            other = _recast(call, op)
+            other.run()
+            yield other
+
+
+def calls() -> dict[Overload, list[Call]]:
+    """An overload that no sample reaches has an empty list."""
+    sampled, found = _sampled(), {}
+    for op in computed():
+        relatives = sampled.get(passing.base_name(op), [])
+        own = [call for call in relatives if call.op is op]
+        found[op] = own or [call for call, _ in zip(_other_forms(op, relatives), range(3), strict=False)]
+    return found
