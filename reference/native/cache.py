@@ -1,8 +1,9 @@
 """The on-disk cache of compiled kernels.
 
 Numba's own cache misses edits to a callee in another file, and processes that compile at once can
-poison it. Here the folder is named by everything that the code depends on, an entry is written
-once under a lock, and a checksum guards it. Any trouble with the disk only costs a compilation.
+poison it. Here the folder is named by what every kernel depends on, and an entry by the fingerprint
+of its own code or, failing one, by all the source. An entry is written once under a lock, and a
+checksum guards it. Any trouble with the disk only costs a compilation.
 """
 
 import hashlib
@@ -16,6 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import llvmlite
@@ -24,70 +26,145 @@ import numpy as np
 import platformdirs
 from filelock import FileLock
 
-from samebits.reference.native import host
+from samebits.reference.native import fingerprint, host
 
 SOURCE_ROOT = Path(__file__).parent.parent
 UNUSED_SECONDS = 30 * 24 * 3600
 LOCK_SECONDS = 120
+_NOTED_SECONDS = 24 * 3600
 _CHECKSUM_BYTES = 32
+_SOURCES = ("**/*.py", "**/*.json")
+_ONLY_TYPES = re.compile(rb"^from numba(\.core)? import (types|cgutils)$", re.MULTILINE)
+_BEYOND_NATIVE = re.compile(
+    rb"^\s*(from|import) (\.|samebits(?!\.reference\.native))", re.MULTILINE
+)
+
+_compiled: dict[Any, str] = {}  # Each part of a fingerprint, as it was when first compiled here.
 
 
-def source_digest(root: Path, patterns: Iterable[str] = ("**/*.py", "**/*.json")) -> str:
-    """SHA-256 of the names and text of the matching files, whatever their line endings."""
+def _texts(root: Path, patterns: Iterable[str]) -> dict[str, bytes]:
     paths = (path for pattern in patterns for path in root.glob(pattern) if path.is_file())
-    files = {path.relative_to(root).as_posix() for path in paths}
+    names = sorted({path.relative_to(root).as_posix() for path in paths})
+    return {name: (root / name).read_bytes().replace(b"\r\n", b"\n") for name in names}
+
+
+def _digest(texts: dict[str, bytes]) -> str:
     hasher = hashlib.sha256()
-    for name in sorted(files):
-        text = (root / name).read_bytes().replace(b"\r\n", b"\n")
+    for name, text in texts.items():
         hasher.update(f"{name}\0{len(text)}\0".encode() + text)
     return hasher.hexdigest()
 
 
-# Taken at import, so that it describes the code in memory even if the files are edited later.
-SOURCE_DIGEST = source_digest(SOURCE_ROOT)
+def source_digest(root: Path, patterns: Iterable[str] = _SOURCES) -> str:
+    """SHA-256 of the names and text of the matching files, whatever their line endings."""
+    return _digest(_texts(root, patterns))
+
+
+def _extends_numba(text: bytes) -> bool:
+    """Whether a file could register code with Numba by itself, where no walk would meet it."""
+    words = b"lower_builtin", b"register_jitable", b"infer_global"  # compiler.py has these too.
+    is_direct = b"numba" in text and b"numba" in _ONLY_TYPES.sub(b"", text)
+    return is_direct or any(word in text for word in words)
+
+
+def _survey() -> tuple[str, dict[str, bytes]]:
+    """The digest of all the source, and the files on which every kernel depends."""
+    texts = _texts(SOURCE_ROOT, _SOURCES)
+    return _digest(texts), {
+        name: text
+        for name, text in texts.items()
+        if name.startswith("native/") or not name.endswith(".py") or _extends_numba(text)
+    }
+
+
+# Taken at import, so that they describe the code in memory even if the files are edited later.
+SOURCE_DIGEST, _FOUNDATION = _survey()
+
+
+def _key(source: str) -> str:
+    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
+    identity = (source, versions, host.target(), settings)
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
 
 
 @cache
 def build_key() -> str:
-    """Names the source, the compiler, its settings and the processor."""
-    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
-    identity = (SOURCE_DIGEST, versions, host.target(), settings)
-    return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+    """Names all the source, the compiler, its settings and the processor."""
+    return _key(SOURCE_DIGEST)
 
 
 def root() -> Path:
     return Path(os.environ.get("SAMEBITS_CACHE_DIR") or platformdirs.user_cache_dir("samebits"))
 
 
-def fetch(name: str, build: Callable[[], Any]) -> Any:
-    """The entry stored under `name`, else what `build` returns, which is then stored."""
-    path = _folder() / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.kernel"
+@cache
+def folder() -> Path:
+    """Where this process keeps its kernels."""
+    return root() / "kernels" / _key(_digest(_FOUNDATION))
+
+
+@cache
+def _extensions() -> dict[str, CodeType]:
+    """The modules that extend Numba, less those that can use only what the foundation holds."""
+    found = {}
+    for name, text in _FOUNDATION.items():
+        is_closed = name.startswith("native/") and not _BEYOND_NATIVE.search(text)
+        if name.endswith(".py") and _extends_numba(text) and not is_closed:
+            module = f"samebits.reference.{name.removesuffix('.py').replace('/', '.')}"
+            found[module.removesuffix(".__init__")] = compile(text, name, "exec")
+    return found
+
+
+def _identify(source: Any) -> fingerprint.Fingerprint:
+    try:
+        return fingerprint.take(source, _extensions())
+    except fingerprint.Opaque:
+        return fingerprint.Fingerprint(SOURCE_DIGEST, {})
+
+
+def fetch(name: str, source: Any, build: Callable[[], Any]) -> Any:
+    """The entry stored for `name` and all that `source` reaches; else what `build` returns."""
+    digest, parts = _identify(source)
+    path = folder() / f"{hashlib.sha256(f'{name} {digest}'.encode()).hexdigest()[:32]}.kernel"
     entry = _read(path)
     if entry is None:
+        _prepare()
         with _locked(path):
             entry = _read(path)  # Another process may have built it while we waited.
             if entry is None:
+                # Numba keeps the callees that it has compiled, even if one is patched afterwards.
+                changed = [p for p in parts if _compiled.setdefault(p, parts[p]) != parts[p]]
                 entry = build()
-                _write(path, entry)
+                if not changed:
+                    _write(path, entry)
     return entry
 
 
 @cache
-def _folder() -> Path:
-    folder = root() / "kernels" / build_key()
+def _prepare() -> None:
+    """Make the folder, and remove what nobody has used for long."""
     with suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.touch()
-        _remove_unused(folder.parent)
-    return folder
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder().touch()
+        for path in (*folder().parent.iterdir(), *folder().glob("*.kernel")):
+            if re.fullmatch("[0-9a-f]{32}", path.stem) and _idle(path) > UNUSED_SECONDS:
+                if path.is_dir():
+                    shutil.rmtree(path, ignore_errors=True)
+                else:
+                    path.unlink(missing_ok=True)
+                    path.with_suffix(".lock").unlink(missing_ok=True)
 
 
-def _remove_unused(parent: Path) -> None:
-    for folder in parent.iterdir():
-        ours = re.fullmatch("[0-9a-f]{32}", folder.name)
-        if ours and time.time() - folder.stat().st_mtime > UNUSED_SECONDS:
-            shutil.rmtree(folder, ignore_errors=True)
+def _idle(path: Path) -> float:
+    return time.time() - path.stat().st_mtime
+
+
+def _note_use(path: Path) -> None:
+    with suppress(OSError):
+        if _idle(path) > _NOTED_SECONDS:
+            os.utime(path)
+            os.utime(path.parent)
 
 
 @contextmanager
@@ -109,7 +186,10 @@ def _read(path: Path) -> Any:
     except OSError:
         return None
     checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-    return pickle.loads(payload) if checksum == _checksum(path, payload) else None
+    if checksum != _checksum(path, payload):
+        return None
+    _note_use(path)
+    return pickle.loads(payload)
 
 
 def _write(path: Path, entry: Any) -> None:

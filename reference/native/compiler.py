@@ -19,7 +19,8 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer, infer_global
 from numba.extending import lower_builtin, register_jitable
 
-from samebits.reference.native import cache
+from samebits.reference.native import cache, notice
+from samebits.reference.native.fingerprint import DECLARATIONS
 from samebits.reference.native.memory import Floats, Longs, Words
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,11 +43,13 @@ NUMBA_TYPES: dict[Any, Any] = {
 
 def inline(function: F) -> F:
     """Let compiled code call `function`, inlined so that loops over it vectorise."""
+    DECLARATIONS.setdefault(function, []).append("inline")
     return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def routine(function: F) -> F:
     """Let compiled code call `function`, which is too large to inline."""
+    DECLARATIONS.setdefault(function, []).append("routine")
     return cast(F, register_jitable(**_OPTIONS)(function))
 
 
@@ -60,6 +63,7 @@ def define(key: Any, typer: Callable[..., Any], emit: Callable[..., Any], *accep
     def generic(self: Any, args: Any, kws: Any) -> Any:
         return None if kws else typer(*args)
 
+    DECLARATIONS.setdefault(key, []).append((typer, emit, accepts))
     template = type("Template", (AbstractTemplate,), {"key": key, "generic": generic})
     infer_global(key, types.Function(infer(template)))
     lower_builtin(key, *(accepts or (types.VarArg(types.Any),)))(emit)
@@ -113,7 +117,7 @@ class Program:
     def _load(self) -> _Code:
         if numba.config.DISABLE_JIT:
             raise RuntimeError("samebits needs Numba's compiler: unset NUMBA_DISABLE_JIT")
-        stored, ir = cache.fetch(self.name, self._compile)
+        stored, ir = cache.fetch(self.name, (self._function, self._signature()), self._compile)
         cpu_target.target_context.refresh()
         compiled = CompileResult._rebuild(cpu_target.target_context, *serialize.loads(stored))
         address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
@@ -122,11 +126,14 @@ class Program:
         prototype = ctypes.CFUNCTYPE(ctypes.c_int64 if result is int else None, *arguments)
         return _Code(address, prototype(address), ir, compiled)
 
-    def _compile(self) -> tuple[bytes, bytes]:
+    def _signature(self) -> Any:
         result, parameters = self._hints()
-        signature = NUMBA_TYPES[result](*(NUMBA_TYPES[parameter] for parameter in parameters))
+        return NUMBA_TYPES[result](*(NUMBA_TYPES[parameter] for parameter in parameters))
+
+    def _compile(self) -> tuple[bytes, bytes]:
         dispatcher = numba.njit(no_cpython_wrapper=True, **_OPTIONS)(self._function)
-        dispatcher.compile(signature)
+        with notice.compiling():
+            dispatcher.compile(self._signature())
         (compiled,) = dispatcher.overloads.values()
         ir = zlib.compress(compiled.library.get_llvm_str().encode())
         return serialize.dumps(compiled._reduce()), ir

@@ -1,10 +1,12 @@
 """Choosing an engine, and the fast one under threads, forks, other processors and bad caches."""
 
 import asyncio
+import os
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -12,13 +14,14 @@ from trees import HEED_CTRL_C, SAMEBITS, python, run, verdicts
 from values import bits, from_bits
 
 from samebits.reference import Tensor, engine, engines, ops
-from samebits.reference.native import memory, pool
+from samebits.reference.native import cache, memory, pool
 
 SMALL_JOB = (
     "from samebits.reference import ops; import numpy as np;"
     "print(ops.mul(np.array([1e-30, 3], 'f'), 1e-10).view('u4').tolist())"
 )
 SMALL_ANSWER = f"{bits(np.array([1e-30, 3], 'f') * np.float32(1e-10))}\n"
+TINY_JOB = "from samebits.reference.native.fpmode import read_mode; read_mode.code"
 
 
 def test_the_choice_nests_and_is_local_to_a_thread():
@@ -121,8 +124,8 @@ def test_another_processors_tile_has_the_same_bits(tree, shape):
 def test_processes_may_compile_into_a_cold_cache_at_once_and_damage_heals(tmp_path, monkeypatch):
     monkeypatch.setenv("SAMEBITS_CACHE_DIR", str(tmp_path))
     command = [sys.executable, "-P", "-c", SMALL_JOB]
-    processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(4)]
-    assert [process.communicate()[0] for process in processes] == [SMALL_ANSWER] * 4
+    processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(8)]
+    assert [process.communicate()[0] for process in processes] == [SMALL_ANSWER] * 8
     first, second, third, *_ = entries = sorted(tmp_path.rglob("*.kernel"))
     written = [entry.stat().st_mtime_ns for entry in entries]
     assert python(SMALL_JOB, tmp_path) == SMALL_ANSWER
@@ -130,13 +133,128 @@ def test_processes_may_compile_into_a_cold_cache_at_once_and_damage_heals(tmp_pa
     first.write_bytes(second.read_bytes())
     second.write_bytes(second.read_bytes()[:500])
     third.write_bytes(third.read_bytes().replace(b"\x48", b"\x49"))
+    damaged = [entry.read_bytes() for entry in entries[:3]]
     assert python(SMALL_JOB, tmp_path) == SMALL_ANSWER
+    assert all(entry.read_bytes() != was for entry, was in zip(entries, damaged, strict=False))
 
 
 def test_no_writable_cache(tmp_path):
     (tmp_path / "file").touch()
     folder = str(tmp_path / "file" / "cache")
     assert python(SMALL_JOB, tmp_path, SAMEBITS_CACHE_DIR=folder) == SMALL_ANSWER
+
+
+def test_a_read_only_home(tmp_path):
+    """Root may write anywhere, so the script refuses every write under the home itself."""
+    script = f"""
+import os, sys
+def refuse(event, arguments):
+    writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)
+    if writes or event in ("os.mkdir", "os.utime", "os.remove"):
+        if str(arguments[0]).startswith(os.environ["HOME"]):
+            refused.append(event)
+            raise OSError(30, "Read-only file system")
+refused = []
+sys.addaudithook(refuse)
+{SMALL_JOB}
+assert refused
+"""
+    home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": "", "SAMEBITS_CACHE_DIR": ""}
+    assert python(script, tmp_path, **home) == SMALL_ANSWER
+    assert not list(tmp_path.iterdir())
+
+
+def test_kernels_unused_for_a_month_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "folder", lambda: tmp_path / ("0" * 32))
+    monkeypatch.setattr(cache, "_prepare", cache._prepare.__wrapped__)
+    (other := tmp_path / ("1" * 32)).mkdir()
+    (foreign := tmp_path / "notes").mkdir()
+    for name in ("used", "unused"):
+        cache.fetch(name, None, lambda: "first")
+    for path in (other, foreign, *cache.folder().iterdir()):
+        os.utime(path, (0, 0))
+    found = [cache.fetch(n, None, lambda: "second") for n in ("used", "new", "unused", "used")]
+    assert found == ["first", "second", "second", "first"]
+    assert (other.exists(), foreign.exists()) == (False, True)
+
+
+def on_a_terminal(command, cwd, **environment):
+    """What the command wrote to a terminal as its standard error."""
+    pty = pytest.importorskip("pty")
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"} | environment
+    with subprocess.Popen(
+        command, cwd=cwd, env=environment, stdout=subprocess.DEVNULL, stderr=theirs
+    ):
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError), open(ours, "rb", buffering=0) as terminal:  # noqa: PTH123
+            while piece := terminal.read(4096):
+                shown += piece
+    return shown.decode()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [[sys.executable, "-P", "-c", TINY_JOB], [*SAMEBITS, "gates", "-k", "random.known_answers"]],
+    ids=["a script", "a worker of the gates"],
+)
+def test_a_terminal_shows_compilation_only_while_there_is_some(command, tmp_path):
+    cold = {"SAMEBITS_CACHE_DIR": str(tmp_path / "cache")}
+    assert "compiling" in on_a_terminal(command, tmp_path, **cold)
+    assert "compiling" not in on_a_terminal(command, tmp_path, **cold)
+
+
+def test_a_fork_while_another_thread_compiles_or_multiplies(tmp_path):
+    script = """
+import os, signal, threading, time, numpy as np
+from samebits.reference import engine, ops
+from samebits.reference.native import cache
+x, inside, stop = np.ones((512, 512), "f"), threading.Event(), threading.Event()
+def right():
+    with engine("fast", threads=2):
+        return all((ops.matmul(a, x) == 512).all() for a in (x, x[:1]))
+def fork(job):
+    if (child := os.fork()) == 0:
+        signal.alarm(300)
+        os._exit(not job())
+    print(os.waitpid(child, 0)[1])
+assert right()
+fetch = cache.fetch
+cache.fetch = lambda *arguments: (inside.set(), time.sleep(0.2), fetch(*arguments))[2]
+threading.Thread(target=ops.sub, args=(1, 2)).start()
+inside.wait()
+fork(lambda: ops.div(1, 2) == 0.5)
+def busy():
+    while not stop.is_set():
+        assert right()
+threading.Thread(target=busy).start()
+for _ in range(5):
+    fork(right)
+stop.set()
+"""
+    assert python(script, tmp_path).split() == ["0"] * 6
+
+
+def test_ctrl_c_at_any_moment_of_threaded_work_leaves_the_engine_right(tmp_path):
+    script = """
+import signal, numpy as np
+from samebits.reference import engine, ops
+x = np.random.default_rng(0).standard_normal((512, 512), "f")
+job = lambda: [ops.softmax(ops.matmul(a, x)).tobytes() for a in (x, x[:1])]
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+with engine("fast", threads=3):
+    wanted = job()
+    for delay in range(1, 41):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, delay * 2e-4)
+            while True:
+                assert job() == wanted
+        except KeyboardInterrupt:
+            assert job() == wanted
+print("right")
+"""
+    assert python(script, tmp_path) == "right\n"
 
 
 def test_ctrl_c_during_compilation_waits_for_it_and_breaks_nothing(tmp_path):

@@ -52,7 +52,7 @@ def run(pattern: str | None, processes: int | None, full: bool, strict: bool, re
     results: list[Result] = []
     running = runner.run_gates(names, full, processes or available_cores())
     with Terminal() as terminal, closing(running):
-        terminal.progress("gates (a first run compiles)", 0, len(names))
+        terminal.progress("gates", 0, len(names))
         for result in _in_order(running, names):
             results.append(result)
             terminal.show(result, "GATE")

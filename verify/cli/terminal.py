@@ -2,7 +2,8 @@
 
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from typing import Self
 
 from rich import progress
@@ -11,26 +12,42 @@ from rich.console import Console
 from samebits.verify.result import Result, Tally, Verdict
 
 
+class _Compiling(progress.ProgressColumn):
+    """Says so while this process, or any that it started, compiles a kernel."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_on: Callable[[], bool] = lambda: False
+
+    def render(self, task: progress.Task) -> str:
+        return "compiling kernels, for first use" * self.is_on()
+
+
 class Terminal:
     def __enter__(self) -> Self:
+        self._stack, compiling = ExitStack(), _Compiling()
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
             progress.TextColumn("{task.description}"),
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
             progress.TimeElapsedColumn(),
+            compiling,
             console=Console(stderr=True),
             transient=True,
             redirect_stdout=False,
             disable=not sys.stderr.isatty(),
         )
         self._task = self._bar.add_task("starting", total=None)
-        self._bar.start()
+        if not self._bar.disable:
+            from samebits.reference.native import notice
+
+            compiling.is_on = self._stack.enter_context(notice.watching())
+            self._stack.enter_context(self._bar)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
+        self._stack.close()
 
     def progress(self, what: str, done: int, total: int) -> None:
         self._bar.update(self._task, description=what, completed=done, total=total)

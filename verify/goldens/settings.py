@@ -67,7 +67,7 @@ def make(names: list[str], threads: int, float_mode: str | None, probes: bool) -
 
 
 def _kernels_cached() -> int:
-    return len(list((cache.root() / "kernels" / cache.build_key()).glob("*.kernel")))
+    return len(list(cache.folder().glob("*.kernel")))
 
 
 def _widest_registers() -> str:
