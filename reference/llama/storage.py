@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from samebits.reference.disk import PathLike
 from samebits.reference.dtypes import FLOAT32
-from samebits.reference.files import PathLike
 from samebits.reference.llama import container
 from samebits.reference.llama.config import Config, require_shapes
 from samebits.reference.llama.container import Container

@@ -16,6 +16,7 @@ from numba.core import serialize
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.core.typing.templates import AbstractTemplate, infer, infer_global
 from numba.extending import lower_builtin, register_jitable
 
@@ -118,7 +119,7 @@ class Program:
         if numba.config.DISABLE_JIT:
             raise RuntimeError("samebits needs Numba's compiler: unset NUMBA_DISABLE_JIT")
         stored, ir = cache.fetch(self.name, (self._function, self._signature()), self._compile)
-        cpu_target.target_context.refresh()
+        rtsys.initialize(cpu_target.target_context)  # Far less than compiling needs to have loaded.
         compiled = CompileResult._rebuild(cpu_target.target_context, *serialize.loads(stored))
         address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
         result, parameters = self._hints()
