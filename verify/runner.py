@@ -4,7 +4,7 @@ import fnmatch
 import importlib
 import shlex
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,16 +13,16 @@ from samebits.verify.gates import GATES
 from samebits.verify.result import Result, failed, not_run
 
 
-def select(pattern: str | None) -> list[str]:
+def select(pattern: str | None, names: Collection[str] = GATES) -> list[str]:
     """The gate of that name; else those that match, as with pytest's -k but without brackets."""
     if pattern is None:
-        return list(GATES)
-    if pattern in GATES:
+        return list(names)
+    if pattern in names:
         return [pattern]
     alternatives = [part.split(" and ") for part in " ".join(pattern.lower().split()).split(" or ")]
     return [
         name
-        for name in GATES
+        for name in names
         if any(all(_matches(name.lower(), term) for term in terms) for terms in alternatives)
     ]
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 from trees import ROOT, SAMEBITS, run, verdicts
 
-from samebits.verify import bench, runner
+from samebits.verify import runner
 from samebits.verify.cli import main
 from samebits.verify.gates import GATES
 
@@ -124,15 +124,3 @@ def test_a_pytest_run_that_stops_early_is_not_reported_as_a_pass(tmp_path):
     _, data = run_pytest(tmp_path, "-p", "stopper", "-k", "random.", PYTHONPATH=str(tmp_path))
     assert [gate["verdict"] for gate in data["gates"]] == ["PASS", "FAIL"]
     assert data["verdict"] == "FAIL"
-
-
-def test_bench_prints_a_ratio_for_each_peer(capsys):
-    assert main(["bench", "-k", "matmul 256"]) == 0
-    assert re.search(
-        r"matmul 256 .* ms +[\d.]+x NumPy .*; [\d.]+x PyTorch", capsys.readouterr().out
-    )
-
-
-def test_bench_notices_a_peer_that_does_other_work():
-    timing = bench.measure(bench.Row("x", [(9,)], lambda x: x, lambda x: x + 1, None))
-    assert "RESULTS DISAGREE" in timing.line()

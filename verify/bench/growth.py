@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from samebits.reference import Tensor, graph
-from samebits.verify.bench.peers import NAME_WIDTH, seconds
+from samebits.verify.bench.measuring import seconds
+from samebits.verify.bench.table import NAME_WIDTH, Entry
 
 SIZES = (10_000, 100_000)
 _ROUNDS = 3
@@ -57,11 +58,20 @@ class Growth:
     seconds: dict[int, float]  # By the number of nodes.
     agrees: bool
 
+    def entries(self) -> list[Entry]:
+        (few, short), (many, long) = self.seconds.items()
+        linear = short * many / few
+        peer, ratio = f"linear from {few:,} nodes", long / linear
+        return [
+            Entry(self.name, 1, peer, "s", long, linear, ratio, ratio, ratio, agrees=self.agrees)
+        ]
+
     def line(self) -> str:
         (few, short), (many, long) = self.seconds.items()
         return (
-            f"{self.name:<{NAME_WIDTH}}{long * 1e3:9.3f} ms   {long / many * 1e6:.1f} us a node at "
-            f"{many:,} nodes, {long / many / (short / few):.2f}x that at {few:,} (1 is linear)"
+            f"{self.name:<{NAME_WIDTH}} 1{long * 1e3:10.3f} ms   "
+            f"{long / many * 1e6:.1f} us a node at {many:,} nodes, "
+            f"{long / many / (short / few):.2f}x that at {few:,} (1 is linear)"
             + "; WRONG RESULT"
             * (not self.agrees)
         )

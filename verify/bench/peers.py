@@ -1,187 +1,230 @@
-"""Times samebits beside NumPy and PyTorch, on one thread, interleaved so that noise hits all."""
+"""The benchmark's rows for single ops, each beside the same op of NumPy or PyTorch."""
 
-import importlib.util
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import threadpoolctl
 
-from samebits.reference import Tensor, engine, ops
+from samebits.reference import Tensor, ops
 from samebits.reference.engines.soft import ELEMENTARY
 from samebits.reference.native.memory import Array
-from samebits.verify import environment
+from samebits.verify.bench.measuring import NUMPY, OURS, TORCH, Goal, Work, optional_torch
 
-_ELEMENTS = 1 << 20
-_ROUNDS = 21
-NAME_WIDTH = 26
-_POSITIVE_ONLY = ("log", "log1p", "rsqrt", "pow")
+_FLAT = (1 << 20,)
+_POSITIVE_ONLY = ("log", "log1p", "rsqrt", "sqrt", "pow")
+_TORCH_EXP = f"{TORCH}'s exp"
 
-Work = Callable[..., Any]
+Shape = tuple[int, ...]
+Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)
 class Row:
+    """A function of normal arrays of `shapes`. With `backward`, it and all its gradients."""
+
     name: str
-    shapes: Sequence[tuple[int, ...]]
-    ours: Work
-    numpy: Work | None
-    torch: Work | None  # Takes the module first.
+    shapes: Sequence[Shape]
+    ours: Function
+    numpy: Function | None
+    torch: Function | None  # Takes the module first.
     engine: str = "fast"
-    is_correctly_rounded: bool = False  # Then a peer that differs has misrounded.
+    is_correctly_rounded: bool = False
+    goal: Goal | None = None
+    backward: bool = False
 
     def inputs(self) -> list[Array]:
         rng = np.random.default_rng(0)
         first, *others = (rng.standard_normal(shape, np.float32) for shape in self.shapes)
         return [np.abs(first) if self.name in _POSITIVE_ONLY else first, *others]
 
+    def contenders(self) -> dict[str, Work]:
+        inputs, torch = self.inputs(), self.torch and optional_torch()
+        works = {
+            OURS: self._work(self.ours, inputs, np.asarray, partial(Tensor, requires_grad=True))
+        }
+        if self.numpy and not self.backward:
+            works[NUMPY] = partial(self.numpy, *inputs)
+        if self.torch and torch:
+            tensors = [torch.tensor(x) for x in inputs]  # Aligned, as PyTorch's own are.
+            leaf = torch.Tensor.requires_grad_
+            works[TORCH] = self._work(partial(self.torch, torch), tensors, torch.tensor, leaf)
+            if self.goal and _TORCH_EXP in self.goal.peers:
+                works[_TORCH_EXP] = partial(torch.exp, *tensors)
+        return works
 
-def _in_torch(name: str) -> Work:
+    def _work(self, function: Function, inputs: list[Any], own: Function, leaf: Function) -> Work:
+        if not self.backward:
+            return partial(function, *inputs)
+        shape = tuple(function(*inputs).shape)
+        g = own(np.random.default_rng(1).standard_normal(shape, np.float32))
+        return partial(_gradients, function, [*map(leaf, inputs)], g)
+
+
+def _gradients(function: Function, leaves: list[Any], g: Any) -> list[Any]:
+    for leaf in leaves:
+        leaf.grad = None
+    function(*leaves).backward(g)
+    return [leaf.grad for leaf in leaves]
+
+
+def _both_ways(row: Row) -> tuple[Row, Row]:
+    return row, replace(row, name=f"{row.name}, backward", backward=True)
+
+
+def _size(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
+def _in_torch(name: str, *after: Any, **options: Any) -> Function:
     def work(torch: Any, *tensors: Any) -> Any:
-        if name == "gelu_tanh":
-            return torch.nn.functional.gelu(*tensors, approximate="tanh")
-        return (getattr(torch, name, None) or getattr(torch.nn.functional, name))(*tensors)
+        function = getattr(torch.nn.functional, name, None) or getattr(torch, name)
+        return function(*tensors, *after, **options)
 
     return work
 
 
-def _decoding() -> Iterator[Row]:
-    """One token through 32 weights, which do not fit the caches."""
-
-    def each(matmul: Work, is_weight: bool, x: Any, weights: Any) -> Any:
-        return [matmul(x, w.T if is_weight else w) for w in weights][-1]
-
-    def in_torch(is_weight: bool, torch: Any, *tensors: Any) -> Any:
-        return each(torch.matmul, is_weight, *tensors)
-
-    for label, is_weight, shape in (("", False, (576, 1536)), (", b.T", True, (1536, 576))):
-        ours, numpy = (partial(each, matmul, is_weight) for matmul in (ops.matmul, np.matmul))
-        shapes = [(1, 576), (32, *shape)]
-        yield Row(f"matmul 1 row{label}", shapes, ours, numpy, partial(in_torch, is_weight))
+def _operator(name: str, shapes: list[Shape], function: Function, goal: Goal | None = None) -> Row:
+    """`function` takes the module first, and is spelled alike in all three."""
+    return Row(name, shapes, partial(function, ops), partial(function, np), function, goal=goal)
 
 
-def _row_kernels() -> Iterator[Row]:
-    square, targets = (1024, 1024), np.arange(1024)
+def _product(flips: str, module: Any, a: Any, b: Any) -> Any:
+    return module.matmul(a.T if "a" in flips else a, b.T if "b" in flips else b)
 
-    def our_loss(x: Any) -> Any:
-        return ops.cross_entropy(x, targets, reduction="none")
 
-    def their_loss(torch: Any, x: Any) -> Any:
-        return torch.nn.functional.cross_entropy(x, torch.from_numpy(targets), reduction="none")
+def _decoding(flips: str, module: Any, x: Any, weights: Any) -> Any:
+    """One token through many weights, which do not fit the caches."""
+    return [_product(flips, module, x, weight) for weight in weights][-1]
 
-    for name, ours, theirs, result in (
-        ("softmax", ops.softmax, lambda torch, x: torch.softmax(x, -1), square),
-        ("cross-entropy", our_loss, their_loss, square[:1]),
+
+def _products() -> Iterator[Row]:
+    square, awkward = [(side,) * 3 for side in (256, 512, 1024, 2048)], (1001, 1031, 997)
+    sizes = [(size, "") for size in (*square, (257, 263, 259), awkward, (256, 2048, 300))]
+    sizes += [(size, flips) for size in (*square[::2], awkward) for flips in ("a", "b", "ab")]
+    for (m, k, n), flips in sizes:
+        name = f"matmul {m if m == k == n else _size((m, k, n))}"
+        name += "".join(f", {operand}.T" for operand in flips)
+        shapes: list[Shape] = [
+            (k, m) if "a" in flips else (m, k),
+            (n, k) if "b" in flips else (k, n),
+        ]
+        yield _operator(name, shapes, partial(_product, flips), Goal(1.1, (NUMPY, TORCH)))
+    for label, flips, shape in (("", "", (576, 1536)), (", b.T", "b", (1536, 576))):
+        yield _operator(f"matmul 1 row{label}", [(1, 576), (32, *shape)], partial(_decoding, flips))
+
+
+def _sum(axis: int | Shape | None, module: Any, x: Any) -> Any:
+    return module.sum(x, axis)
+
+
+def _arithmetic() -> Iterator[Row]:
+    yield _operator("sum", [_FLAT], partial(_sum, None), Goal(2))
+    for shape, axis in (
+        *((shape, axis) for shape in ((1024, 1024), (4099, 77)) for axis in (0, 1)),
+        ((32, 64, 28, 28), (0, 2, 3)),
     ):
-        yield Row(name, [square], ours, None, theirs)
-        gradients = partial(_our_gradient, ours), None, partial(_their_gradient, theirs)
-        yield Row(f"{name}, backward", [square, result], *gradients)
+        name = f"sum {_size(shape)}, axis {axis}"
+        yield _operator(name, [shape], partial(_sum, axis), Goal(2))
+    square: Shape = (1024, 1024)
+    yield _operator("add 16", [(16,)] * 2, lambda module, a, b: module.add(a, b))
+    yield _operator("add 1024x1024", [square] * 2, lambda module, a, b: module.add(a, b))
+    yield _operator("add 1024x1024, b.T", [square] * 2, lambda module, a, b: module.add(a, b.T))
+    for name, ours, numpy in (("add", ops.add, np.add), ("mul", ops.mul, np.multiply)):
+        yield Row(f"soft {name}", [_FLAT] * 2, ours, numpy, None, "soft", goal=Goal(30, (NUMPY,)))
 
 
-def _our_gradient(work: Work, x: Array, g: Array) -> Any:
-    """Forward and backward. Both sides copy x, since making a Tensor does."""
-    work(leaf := Tensor(x, requires_grad=True)).backward(g)
-    return leaf.grad
+def _functions() -> Iterator[Row]:
+    goals = {"exp": Goal(1.2), "gelu": Goal(3, (_TORCH_EXP,)), "pow": None}
+    for name in (*ELEMENTARY, "sqrt"):
+        theirs = _in_torch("gelu", approximate="tanh") if name == "gelu_tanh" else _in_torch(name)
+        shapes, numpy = [_FLAT] * (1 + (name == "pow")), getattr(np, name, None)
+        row = Row(name, shapes, getattr(ops, name), numpy, theirs, is_correctly_rounded=True)
+        yield replace(row, goal=goals.get(name, Goal(2)))
+        if name in ("silu", "gelu", "gelu_tanh"):
+            yield replace(row, name=f"{name}, backward", backward=True, is_correctly_rounded=False)
 
 
-def _their_gradient(work: Work, torch: Any, x: Any, g: Any) -> Any:
-    work(torch, leaf := x.clone().requires_grad_()).backward(g)
-    return leaf.grad
+def _their_norm(name: str, eps: float, torch: Any, x: Any, *affine: Any) -> Any:
+    return getattr(torch.nn.functional, name)(x, x.shape[-1:], *affine, eps=eps)
+
+
+def _their_batch_norm(torch: Any, x: Any, weight: Any, bias: Any) -> Any:
+    return torch.nn.functional.batch_norm(x, None, None, weight, bias, training=True)
+
+
+def _norms() -> Iterator[Row]:
+    for shape in ((1024, 1024), (4099, 77)):
+        for name, vectors, eps in (("layer_norm", 2, 1e-5), ("rms_norm", 1, 1e-6)):
+            shapes, theirs = [shape, *[shape[1:]] * vectors], partial(_their_norm, name, eps)
+            row = Row(f"{name} {_size(shape)}", shapes, getattr(ops, name), None, theirs)
+            yield from _both_ways(replace(row, goal=Goal(2)))
+    shapes = [(32, 64, 28, 28), (64,), (64,)]
+    yield from _both_ways(
+        Row(f"batch_norm {_size(shapes[0])}", shapes, ops.batch_norm, None, _their_batch_norm)
+    )
+
+
+def _their_loss(targets: Array, torch: Any, x: Any) -> Any:
+    return torch.nn.functional.cross_entropy(x, torch.from_numpy(targets), reduction="none")
+
+
+def _probabilities() -> Iterator[Row]:
+    for shape in ((1024, 1024), (4099, 77), (64, 50257)):
+        targets = np.arange(shape[0]) % shape[1]
+        our_loss = partial(ops.cross_entropy, targets=targets, reduction="none")
+        for name, ours, theirs, goal in (
+            ("softmax", ops.softmax, _in_torch("softmax", -1), Goal(2.5)),
+            ("log_softmax", ops.log_softmax, _in_torch("log_softmax", -1), None),
+            ("cross-entropy", our_loss, partial(_their_loss, targets), Goal(2.5)),
+        ):
+            name = f"{name} {_size(shape)}"
+            yield from _both_ways(Row(name, [shape], ours, None, theirs, goal=goal))
+
+
+def _convolutions() -> Iterator[Row]:
+    for label, image, weight, options in (
+        ("3x3", (16, 64, 28, 28), (64, 64, 3, 3), {"padding": 1}),
+        ("1x1", (16, 128, 14, 14), (256, 128, 1, 1), {}),
+        ("7x7/2", (4, 3, 111, 113), (32, 3, 7, 7), {"stride": 2, "padding": 3}),
+        ("depthwise", (16, 64, 28, 28), (64, 1, 3, 3), {"padding": 1, "groups": 64}),
+    ):
+        name, shapes = f"conv2d {_size(image)}, {label}", [image, weight, weight[:1]]
+        ours, theirs = partial(ops.conv2d, **options), _in_torch("conv2d", **options)
+        yield from _both_ways(Row(name, shapes, ours, None, theirs, goal=Goal(2.5)))
+
+
+def _padding_mask(batch: int, positions: int) -> Array:
+    """Causal, with 9 more positions of padding on the left of each sequence than of the last."""
+    starts, places = 9 * np.arange(batch).reshape(-1, 1, 1, 1), np.arange(positions)
+    mask: Array = (places <= places[:, None]) & (places >= starts) | (places == places[:, None])
+    return mask
+
+
+def _their_attention(mask: Array | None, causal: bool, torch: Any, q: Any, k: Any, v: Any) -> Any:
+    options = {"is_causal": causal, "enable_gqa": q.shape != k.shape}
+    given = None if mask is None else torch.from_numpy(mask)
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, given, **options)
+
+
+def _attentions() -> Iterator[Row]:
+    usual, padded = (4, 8, 256, 64), _padding_mask(4, 256)
+    for label, q, key_heads, mask, causal in (
+        ("", usual, 8, None, False),
+        (", causal", usual, 8, None, True),
+        (", bool mask", usual, 8, padded, False),
+        (", float mask", usual, 8, np.where(padded, 0, -3.4e38).astype(np.float32), False),
+        (", grouped", (3, 6, 197, 40), 2, None, True),
+        (", causal", (1, 1, 4500, 64), 1, None, True),
+    ):
+        name, k = f"attention {_size(q)}{label}", (q[0], key_heads, *q[2:])
+        ours = partial(ops.attention, mask=mask, causal=causal)
+        theirs = partial(_their_attention, mask, causal)
+        yield from _both_ways(Row(name, [q, k, k], ours, None, theirs, goal=Goal(2.5)))
 
 
 def rows() -> Iterator[Row]:
-    for side in (256, 1024):
-        squares = [(side, side)] * 2
-        yield Row(f"matmul {side}", squares, ops.matmul, np.matmul, _in_torch("matmul"))
-    yield from _decoding()
-    flat: list[tuple[int, ...]] = [(_ELEMENTS,)]
-    yield Row("sum", flat, ops.sum, np.sum, _in_torch("sum"))
-    yield from _row_kernels()
-    for name in ELEMENTARY:
-        shapes, in_numpy = flat * (1 + (name == "pow")), getattr(np, name, None)
-        yield Row(name, shapes, getattr(ops, name), in_numpy, _in_torch(name), "fast", True)
-    yield Row("soft add", flat * 2, ops.add, np.add, None, "soft")
-    yield Row("soft mul", flat * 2, ops.mul, np.multiply, None, "soft")
-
-
-@dataclass(frozen=True)
-class Timing:
-    row: Row
-    seconds: dict[str, Array]  # For each round, ours first.
-    results: dict[str, Array]
-
-    @property
-    def agrees(self) -> bool:
-        """Loosely: this guards against timing different work, and proves nothing else."""
-        ours = self.results["ours"]
-        return all(
-            np.allclose(other, ours, rtol=1e-3, atol=1e-3) for other in self.results.values()
-        )
-
-    def line(self) -> str:
-        (_, ours), *peers = self.seconds.items()
-        cells = [self._beside(peer, ours / theirs) for peer, theirs in peers]
-        warning = ["RESULTS DISAGREE"] * (not self.agrees)
-        text = "; ".join(cells + warning) or "no peer: install the extra samebits[torch]"
-        return f"{self.row.name:<{NAME_WIDTH}}{np.median(ours) * 1e3:9.3f} ms   {text}"
-
-    def _beside(self, peer: str, ratios: Array) -> str:
-        low, middle, high = np.percentile(ratios, [25, 50, 75])
-        text = f"{middle:.2f}x {peer} ({low:.2f} to {high:.2f})"
-        if self.row.is_correctly_rounded:
-            text += f", which misrounds {np.mean(self.results[peer] != self.results['ours']):.2%}"
-        return text
-
-
-def _torch() -> Any:
-    return importlib.import_module("torch") if importlib.util.find_spec("torch") else None
-
-
-@contextmanager
-def _one_thread(engine_name: str) -> Iterator[None]:
-    with ExitStack() as stack:
-        if torch := _torch():
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
-        stack.enter_context(threadpoolctl.threadpool_limits(1))
-        stack.enter_context(engine(engine_name, threads=1))
-        yield
-
-
-def measure(row: Row) -> Timing:
-    inputs = row.inputs()
-    works = {"ours": partial(row.ours, *inputs)}
-    if row.numpy:
-        works["NumPy"] = partial(row.numpy, *inputs)
-    if row.torch and (torch := _torch()):
-        works["PyTorch"] = partial(row.torch, torch, *map(torch.from_numpy, inputs))
-    with _one_thread(row.engine), np.errstate(all="ignore"):
-        results = {name: np.asarray(work()) for name, work in works.items()}  # This warms up, too.
-        rounds = [[seconds(work) for work in works.values()] for _ in range(_ROUNDS)]
-    return Timing(row, dict(zip(works, np.array(rounds).T, strict=True)), results)
-
-
-def seconds(work: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def heading() -> str:
-    facts = environment.describe()
-    blas = [
-        f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'unknown kernel')})"
-        for pool in threadpoolctl.threadpool_info()
-        if pool["user_api"] == "blas"
-    ]
-    return (
-        f"{facts['processor']}; compiled for {facts['compiled for']}\n"
-        f"NumPy {facts['numpy']} with {', '.join(blas) or 'its own BLAS'}; "
-        f"PyTorch {facts['torch']}\n"
-        f"One thread, {_ELEMENTS:,} elements. Our time over each peer's: the median of "
-        f"{_ROUNDS} interleaved rounds, and its quartiles."
-    )
+    families = _products, _arithmetic, _functions, _norms, _probabilities, _convolutions
+    for family in (*families, _attentions):
+        yield from family()

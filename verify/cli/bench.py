@@ -7,13 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from samebits.verify.cli.generate import add_threads, as_usage_errors, positive
-from samebits.verify.cli.usage import UsageError
+from samebits.verify.cli.usage import UsageError, require_writable
 
 HELP = "time samebits beside NumPy and PyTorch, or time decoding"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-k", dest="pattern", help="only rows whose name has PATTERN in it")
+    text = "only rows whose name has PATTERN in it; *, and, or and not work"
+    parser.add_argument("-k", dest="pattern", help=text)
+    text = "a count of threads to measure at; may be repeated (default: 1 and 2)"
+    parser.add_argument(
+        "--threads", dest="counts", metavar="N", type=positive, action="append", help=text
+    )
+    text = "where bench.html and bench.tsv go (default: reports)"
+    parser.add_argument("--report", metavar="DIR", type=Path, help=text)
     actions = parser.add_subparsers(dest="action", metavar="[ACTION]")
 
     def action(name: str, text: str) -> argparse.ArgumentParser:
@@ -38,11 +45,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     compare.add_argument("--tokens", metavar="N", type=positive, help=text)
 
 
-def run(action: str | None, pattern: str | None, **options: Any) -> int:
+def run(
+    action: str | None,
+    pattern: str | None,
+    counts: list[int] | None,
+    report: Path | None,
+    **options: Any,
+) -> int:
     if action is None:
-        return _beside_peers(pattern)
-    if pattern is not None:
-        raise UsageError(f"-k does not go with {action}")
+        return _beside_peers(pattern, counts, report or Path("reports"))
+    for flag, value in (("-k", pattern), ("--threads", counts), ("--report", report)):
+        if value is not None:
+            raise UsageError(f"{flag} does not go {'with' if flag == '-k' else 'before'} {action}")
     with as_usage_errors():
         if action == "decode":
             _decode(**options)
@@ -51,22 +65,30 @@ def run(action: str | None, pattern: str | None, **options: Any) -> int:
     return 0
 
 
-def _beside_peers(pattern: str | None) -> int:
+def _beside_peers(pattern: str | None, counts: list[int] | None, report: Path) -> int:
+    from samebits.reference.native.pool import available_cores
     from samebits.verify import bench as benchmark
+    from samebits.verify.bench import table
     from samebits.verify.cli.terminal import Terminal
+    from samebits.verify.runner import select
 
-    known = benchmark.measurements()
-    rows = [name for name in known if (pattern or "").lower() in name.lower()]
+    known = benchmark.measurements(sorted(set(counts or [1, min(2, available_cores())])))
+    chosen = select(pattern, [name for name, _ in known])
+    rows = [(name, measure) for name, measure in known if name in chosen]
     if not rows:
         raise UsageError(f"no row matches {pattern!r}")
-    agreed = True
+    require_writable(report)
+    agreed, entries, facts = True, [], table.circumstances()
     with Terminal() as terminal:
         terminal.print(benchmark.heading())
-        for done, name in enumerate(rows):
+        for done, (name, measure) in enumerate(rows):
             terminal.progress(name, done, len(rows))
-            timing = known[name]()
-            agreed &= timing.agrees
-            terminal.print(timing.line())
+            result = measure()
+            agreed &= result.agrees
+            entries += result.entries()
+            terminal.print(result.line())
+            page = table.write(report, entries, facts)  # Each time, so that Ctrl-C loses no row.
+    print(f"Report: {page.resolve()}")
     return int(not agreed)
 
 

@@ -1,0 +1,101 @@
+"""The benchmark's results as a table: bench.tsv for programs, and bench.html for people."""
+
+import os
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+import threadpoolctl
+
+from samebits.verify import environment, report
+from samebits.verify.files import write_atomically
+
+FORMAT, VERSION = "samebits.bench", 1
+NAME_WIDTH = 44
+_HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
+
+class Entry(NamedTuple):
+    """Ours beside one peer. `ratio` is the median over the rounds, between its quartiles."""
+
+    row: str
+    threads: int
+    peer: str
+    unit: str
+    ours: float
+    theirs: float
+    ratio: float
+    low: float
+    high: float
+    rounds: int = 1
+    goal: float | None = None
+    agrees: bool = True
+
+    @property
+    def misses(self) -> bool:
+        return self.goal is not None and self.ratio > self.goal
+
+    def ratio_text(self) -> str:
+        notes = [f"{self.low:.2f} to {self.high:.2f}"] * (self.rounds > 1)
+        if self.goal is not None:
+            notes.append(f"{'OVER its goal of' if self.misses else 'goal'} {self.goal:g}")
+        return f"{self.ratio:.2f}x {self.peer}" + f" ({', '.join(notes)})" * bool(notes)
+
+
+def circumstances() -> dict[str, str]:
+    """The environment, with the kernel that each BLAS chose."""
+    libraries = [
+        f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'unknown kernel')})"
+        for pool in threadpoolctl.threadpool_info()
+        if pool["user_api"] == "blas"
+    ]
+    forced = [f"{name}={os.environ[name]}" for name in _HANDICAPS if name in os.environ]
+    return {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        **environment.describe(),
+        "NumPy's BLAS": ", ".join(libraries) or "its own",
+        **_of_torch(),
+        **({"set, which may slow a peer": " ".join(forced)} if forced else {}),
+    }
+
+
+def _of_torch() -> dict[str, str]:
+    try:
+        import torch
+    except ImportError:
+        return {}
+    blas = torch.__config__.show().partition("BLAS_INFO=")[2].partition(",")[0] or "unknown"
+    return {"PyTorch's BLAS": f"{blas}, with {torch.backends.cpu.get_cpu_capability()} kernels"}
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    text = f"{value:.6g}" if isinstance(value, float) else "" if value is None else str(value)
+    return " ".join(text.split())
+
+
+def _tsv(entries: Sequence[Entry], facts: Mapping[str, str]) -> str:
+    notes = [(f"# {name}", value) for name, value in {FORMAT: VERSION, **facts}.items()]
+    return "".join("\t".join(map(_cell, line)) + "\n" for line in (*notes, Entry._fields, *entries))
+
+
+def _amount(value: float, unit: str) -> str:
+    return f"{value * 1e3:,.3f} ms" if unit == "s" else f"{value / 1e6:,.0f} MB"
+
+
+def _html(entries: Sequence[Entry], facts: Mapping[str, str]) -> str:
+    folders = [Path(__file__).parent, Path(report.__file__).parent]  # The second has the style.
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folders), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    return templates.get_template("bench.html").render(entries=entries, facts=facts, amount=_amount)
+
+
+def write(folder: Path, entries: Sequence[Entry], facts: Mapping[str, str]) -> Path:
+    """Write both files, and return the page's path."""
+    write_atomically(folder / "bench.tsv", _tsv(entries, facts))
+    write_atomically(folder / "bench.html", _html(entries, facts))
+    return folder / "bench.html"
