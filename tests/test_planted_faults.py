@@ -58,9 +58,9 @@ FAULTS = {
         "op.mul.gradient",
     ),
     "no guard on the floating-point mode": (
-        "reference/native/fpmode.py",
-        "if mode == DEFAULT_MODE:",
-        "if True:",
+        "reference/native/entry.py",
+        "set_mode(DEFAULT_MODE)",
+        "pass",
         ["op.mul.invariance"],
         "op.mul.accuracy",
     ),

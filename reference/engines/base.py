@@ -14,6 +14,7 @@ from samebits.reference.dtypes import BOOL, FLOAT32, DType, scalar
 from samebits.reference.native.broadcast import common_shape
 from samebits.reference.native.compiler import inline
 from samebits.reference.native.memory import Array
+from samebits.reference.native.transposing import contiguous
 
 Axes = tuple[int, ...]
 
@@ -185,8 +186,10 @@ def kept_shape(shape: tuple[int, ...], axes: Axes) -> tuple[int, ...]:
 
 def _gathered(x: Array, axes: Axes) -> Array:
     """x as a contiguous [outer, n, inner] array, with `axes` flattened in the middle."""
+    if axes == (x.ndim - 1,):
+        return contiguous(x).reshape(-1, x.shape[-1], 1)
     last = axes[-1] if axes else -1
     outer = [axis for axis in range(last) if axis not in axes]
     moved = x.transpose(*outer, *axes, *range(last + 1, x.ndim)) if x.ndim else x
     n, inner = math.prod([x.shape[axis] for axis in axes]), math.prod(x.shape[last + 1 :])
-    return np.ascontiguousarray(moved).reshape(-1, n, inner)
+    return contiguous(np.asarray(moved)).reshape(-1, n, inner)

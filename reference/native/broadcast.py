@@ -20,10 +20,9 @@ MAX_INPUTS, MAX_OPERANDS = 8, 24
 _BUFFER_BYTES = 4096  # For each gathered input. All fit the first-level cache, and a small stack.
 
 
+@lru_cache(maxsize=1024)
 def common_shape(*shapes: Shape) -> Shape:
     """NumPy's broadcasting, without its function's limit on rank."""
-    if len(set(shapes)) == 1:
-        return shapes[0]
     result = []
     for lengths in zip_longest(*map(reversed, shapes), fillvalue=1):
         if len(wide := set(lengths) - {1}) > 1:
@@ -32,7 +31,6 @@ def common_shape(*shapes: Shape) -> Shape:
     return tuple(reversed(result))
 
 
-@lru_cache(maxsize=4096)
 def plan(inputs: tuple[Layout, ...], output_sizes: Shape, constants: int) -> tuple[Shape, Array]:
     """The broadcast shape, and the table that `walk` reads.
 

@@ -1,19 +1,28 @@
 """Turns a scalar function into a compiled, vectorised loop over broadcast arrays."""
 
-import struct
+import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from samebits.reference.native import broadcast, lanes, pool
+from samebits.reference.native import broadcast, lanes, pool, transposing
 from samebits.reference.native.instructions import floats_at, words_at
 from samebits.reference.native.kernel import Kernel
-from samebits.reference.native.memory import Array, Longs, address
+from samebits.reference.native.memory import Array, Longs
 
 _REPAIR_BLOCK = 256
+_LEAST_TRANSPOSED = 1 << 14
+
+
+class _Plan(NamedTuple):
+    shape: broadcast.Shape
+    table: Array
+    size: int
+    transposed: list[int]  # Inputs that are sooner copied first than gathered.
 
 
 class Loop:
@@ -55,29 +64,45 @@ class Loop:
         self._input_count, self._constant_count = len(inputs), len(constants)
         self._in_place = in_place
         self._picoseconds = picoseconds
-        self._pack = struct.Struct(f"{len(inputs) + len(outputs) + len(constants)}Q").pack
+        self._plan = lru_cache(maxsize=256)(self._new_plan)
+
+    def _new_plan(self, layouts: tuple[broadcast.Layout, ...], *results: DTypeLike) -> _Plan:
+        # The loop takes raw addresses, so a wrong width here would read or write out of bounds.
+        sizes = tuple([layout[2] for layout in layouts] + [np.dtype(r).itemsize for r in results])
+        if sizes != self._sizes + self._output_sizes:
+            raise TypeError(f"{self.kernel.name}: wrong operands, of {sizes} bytes")
+        inputs = layouts[: self._input_count]
+        shape, table = broadcast.plan(inputs, self._output_sizes, self._constant_count)
+        transposed = [
+            place
+            for place, layout in enumerate(inputs)
+            if math.prod(layout[0]) >= _LEAST_TRANSPOSED
+            and transposing.crossing_axis(*layout) is not None
+            and not self._in_place
+        ]
+        return _Plan(shape, table, math.prod(shape), transposed)
 
     def __call__(
         self, operands: Sequence[Array], results: Sequence[DTypeLike], threads: int = 1
     ) -> list[Array]:
         """Run on the inputs and constants, and return the outputs as arrays of dtypes `results`."""
         operands = [*map(np.asarray, operands)]  # NumPy makes scalars of 0-d results.
-        inputs, constants = operands[: self._input_count], operands[self._input_count :]
-        layouts = tuple([(a.shape, a.strides, a.itemsize) for a in inputs])
-        shape, table = broadcast.plan(layouts, self._output_sizes, self._constant_count)
+        layouts = tuple([(a.shape, a.strides, a.itemsize) for a in operands])
+        shape, table, size, transposed = self._plan(layouts, *results)
+        if transposed:
+            for place in transposed:
+                operands[place] = transposing.contiguous(operands[place], threads)
+            return self(operands, results, threads)
         if self._in_place:
-            outputs = list(inputs[: len(results)])
+            outputs = operands[: len(results)]
             if not all(a.shape == shape and a.flags.carray for a in outputs):
                 raise ValueError(f"{self.kernel.name}: cannot update these arrays in place")
         else:
             outputs = [np.empty(shape, dtype) for dtype in results]
-        # The loop takes raw addresses, so a wrong width here would read or write out of bounds.
-        if tuple([a.itemsize for a in (*operands, *outputs)]) != self._sizes + self._output_sizes:
-            raise TypeError(f"{self.kernel.name}: wrong operands, {[a.dtype for a in operands]}")
-        if count := outputs[0].size:
-            bases = self._pack(*map(address, (*inputs, *outputs, *constants)))
-            threads = pool.worthwhile(threads, count * self._picoseconds // 1000)
-            broadcast.walk.split(count, threads, self.kernel.code.address, table, bases)
+        if size:
+            operands[self._input_count : self._input_count] = outputs
+            threads = pool.worthwhile(threads, size * self._picoseconds // 1000)
+            broadcast.walk.split(size, threads, self.kernel.code.address, table, tuple(operands))
         return outputs
 
 

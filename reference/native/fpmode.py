@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from samebits.reference.native import host
-from samebits.reference.native.compiler import Program, builtin
+from samebits.reference.native.compiler import Program, builtin, inline
 from samebits.reference.native.instructions import INT32, INT64, call
 
 R = TypeVar("R")
@@ -37,7 +37,7 @@ def _read_register(builder: Any) -> Any:
 
 
 @builtin(type(None), int)
-def _write_register(builder: Any, mode: Any) -> None:
+def set_mode(builder: Any, mode: Any) -> None:
     if host.is_arm():
         call(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), mode)
     else:
@@ -45,14 +45,19 @@ def _write_register(builder: Any, mode: Any) -> None:
         call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), slot)
 
 
-@Program
-def read_mode() -> int:
+@inline
+def current_mode() -> int:
     return _read_register() & ~_FLAG_BITS
 
 
 @Program
+def read_mode() -> int:
+    return current_mode()
+
+
+@Program
 def write_mode(mode: int) -> None:
-    _write_register(mode)
+    set_mode(mode)
 
 
 def in_default_mode(function: Callable[..., R], *arguments: Any) -> R:

@@ -47,6 +47,12 @@ def splat(builder: Any, kind: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, first, constant(like(kind, INT32), 0))
 
 
+def prefetch(builder: Any, pointer: Any, level: int) -> None:
+    """Into the cache of that level. Any address will do: it never faults."""
+    read, data = INT32(0), INT32(1)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, INT32(4 - level), data)
+
+
 def _opaque(builder: Any, value: Any) -> Any:
     """A constant that the optimiser cannot see, but can still move out of a loop."""
     name = f"samebits_constant_{value.constant:x}"

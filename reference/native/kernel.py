@@ -1,23 +1,32 @@
 """Kernels: compiled programs that take NumPy arrays and always run in the default float mode."""
 
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from samebits.reference.native import pool
+from samebits.reference.native import entry, pool
 from samebits.reference.native.compiler import Program
 from samebits.reference.native.fpmode import in_default_mode
-from samebits.reference.native.memory import address
 
 
 class Kernel(Program):
-    """Arrays are passed as pointers to their first element. The caller answers for their size."""
+    """Arrays are passed as pointers to their first element. The caller answers for their size.
+
+    A tuple of integers and arrays is passed as `Longs`, which hold the arrays' addresses.
+    """
+
+    def __init__(self, function: Callable[..., None], name: str | None = None) -> None:
+        super().__init__(function, name)
+        self._count = function.__code__.co_argcount
+        assert self._count <= entry.MOST_ARGUMENTS
+        self._door: tuple[Callable[..., None], Any] | None = None
 
     def __call__(self, *arguments: Any) -> None:
-        in_default_mode(self._run, arguments)
-
-    def _run(self, arguments: tuple[Any, ...]) -> None:
-        self.code.call(*[address(a) if type(a) is np.ndarray else a for a in arguments])
+        if len(arguments) != self._count:
+            raise TypeError(f"{self.name} takes {self._count} arguments, got {len(arguments)}")
+        if self._door is None:
+            self._door = entry.door(self.code.address)
+        enter, context = self._door
+        enter(context, arguments)
 
     def _load(self) -> Any:
         # Compiling under flush-to-zero would bake subnormal constants into the cache as zeros.

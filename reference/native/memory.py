@@ -31,6 +31,12 @@ class Longs(Pointer[int]):
     """`int64_t *`"""
 
 
+def aligned_floats(count: int) -> Array:
+    """Uninitialised float32 values that start on a cache line."""
+    memory = np.empty(count + 16, np.float32)
+    return memory[-address(memory) % 64 // 4 :][:count]
+
+
 def address(array: Array) -> int:
     """`array.ctypes.data`, several times sooner: NumPy's C ABI puts it after the object header."""
     return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value

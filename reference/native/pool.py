@@ -19,7 +19,8 @@ def available_cores() -> int:
 
 def worthwhile(threads: int, nanoseconds: int) -> int:
     """How many of `threads` to use for work that takes one thread about that long."""
-    return max(1, min(threads, nanoseconds // MIN_SHARE_NANOSECONDS))
+    shares = nanoseconds // MIN_SHARE_NANOSECONDS
+    return threads if shares > threads else shares or 1
 
 
 class _Share:

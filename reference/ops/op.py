@@ -17,6 +17,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Concatenate, ParamSpec, Protocol, TypeAlias, cast
 
+import numpy as np
+
 from samebits.reference import engines, hooks, tape
 from samebits.reference.dtypes import BOOL, FLOAT32, FORMATS, INT64, STORED, DType
 from samebits.reference.engines.base import Engine
@@ -70,6 +72,11 @@ class Op:
         self.optional = frozenset(p.name for p in operands if p.default is None)
         self.takes_list = list in operands[0].annotation.__metadata__
         self._defaults = {p.name: p.default for p in parameters}
+        self._dtypes = tuple(self.operands.values())
+        # By the number of positional arguments, the defaults that complete them.
+        values = tuple(self._defaults.values())
+        required = sum(p.default is p.empty for p in parameters)
+        self._completions = {count: values[count:] for count in range(required, len(values) + 1)}
 
     def __repr__(self) -> str:
         return f"ops.{self.name}{self.__signature__}"
@@ -78,14 +85,16 @@ class Op:
         return self.name
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if keywords or len(arguments) != len(self._defaults):
-            arguments = self.bind(*arguments, **keywords)
-        given, options = arguments[: len(self.operands)], arguments[len(self.operands) :]
-        if self.takes_list:
-            given = self._listed(given[0])
-        tensors = [value for value in given if isinstance(value, Tensor)]
-        records = bool(tensors) and tape.is_recording() and any(t._requires_grad for t in tensors)
-        arrays = self._arrays(given, records)
+        rest = None if keywords else self._completions.get(len(arguments))
+        arguments = self.bind(*arguments, **keywords) if rest is None else arguments + rest
+        given, options = arguments[: len(self._dtypes)], arguments[len(self._dtypes) :]
+        arrays: Sequence[Any] = given
+        tensors, records = [], False
+        if not self._are_ready(given):
+            given = self._listed(given[0]) if self.takes_list else given
+            tensors = [value for value in given if isinstance(value, Tensor)]
+            records = tape.is_recording() and any([t._requires_grad for t in tensors])
+            arrays = self._arrays(given, records)
         try:
             self.infer(*arrays, *options)
         except (TypeError, ValueError) as error:
@@ -114,7 +123,14 @@ class Op:
                 raise TypeError(f"{self.name}: {error}") from None
         return (*arguments, *values)
 
-    def _span(self, arrays: list[Any], result: Array | tuple[Array, ...]) -> hooks.Span:
+    def _are_ready(self, given: Sequence[Any]) -> bool:
+        """Whether the recipe can take these operands as they are, which is the usual case."""
+        for value, dtypes in zip(given, self._dtypes, strict=True):
+            if not (type(value) is np.ndarray and value.dtype in dtypes and value.flags.aligned):
+                return False
+        return not self.takes_list
+
+    def _span(self, arrays: Sequence[Any], result: Array | tuple[Array, ...]) -> hooks.Span:
         inputs = arrays[0] if self.takes_list else [x for x in arrays if x is not None]
         outputs = result if isinstance(result, tuple) else (result,)
         return hooks.Span("forward", self.name, "", inputs, outputs)

@@ -1,28 +1,34 @@
 """Matrix products."""
 
 import math
+from functools import lru_cache
 
 from samebits.reference.dtypes import FLOAT32, INT64
 from samebits.reference.engines.base import Engine
 from samebits.reference.native.broadcast import common_shape
 from samebits.reference.native.memory import Array
 from samebits.reference.ops import wrapping
-from samebits.reference.ops.op import Inferred, Numeric, Operand, Shaped, Traced, op
+from samebits.reference.ops.op import Inferred, Numeric, Operand, Shape, Shaped, Traced, op
 from samebits.reference.ops.rules import one_dtype
 
 
-def _matmul_shape(a: Shaped, b: Shaped) -> Inferred:
-    got = f"cannot multiply shapes {a.shape} and {b.shape}"
-    if not a.shape or not b.shape:
+@lru_cache(maxsize=256)
+def _product_shape(a: Shape, b: Shape) -> Shape:
+    got = f"cannot multiply shapes {a} and {b}"
+    if not a or not b:
         raise ValueError(f"{got}: each needs at least one axis")
-    depth, columns = (b.shape[-2], b.shape[-1:]) if len(b.shape) > 1 else (b.shape[0], ())
-    if a.shape[-1] != depth:
-        raise ValueError(f"{got}: the inner lengths {a.shape[-1]} and {depth} differ")
+    depth, columns = (b[-2], b[-1:]) if len(b) > 1 else (b[0], ())
+    if a[-1] != depth:
+        raise ValueError(f"{got}: the inner lengths {a[-1]} and {depth} differ")
     try:
-        batch = common_shape(a.shape[:-2], b.shape[:-2])
+        batch = common_shape(a[:-2], b[:-2])
     except ValueError as error:
         raise ValueError(f"{got}: the batch {error}") from None
-    return batch + a.shape[-2:-1] + columns, one_dtype([a, b])
+    return batch + a[-2:-1] + columns
+
+
+def _matmul_shape(a: Shaped, b: Shaped) -> Inferred:
+    return _product_shape(a.shape, b.shape), one_dtype([a, b])
 
 
 @op(_matmul_shape)
@@ -45,7 +51,7 @@ def matmul(e: Engine, a: Numeric, b: Numeric) -> Traced:
         share = e.matmul(left.mT, g.reshape(full_shape))
         return share[..., 0] if b_is_vector else share
 
-    return y.reshape(_matmul_shape(a, b)[0]), (left_gradient, right_gradient)
+    return y.reshape(_product_shape(a.shape, b.shape)), (left_gradient, right_gradient)
 
 
 def _linear_shape(x: Shaped, weight: Shaped, bias: Shaped | None) -> Inferred:

@@ -171,7 +171,7 @@ def split(
     length: int,
     piece: int,
     threads: int,
-    arguments: tuple[int, bytes, Array, Array, Array],
+    arguments: tuple[int, tuple[int, ...], Array, Array, Array],
     scratch: Callable[[], Array],
 ) -> None:
     """Run a matmul kernel over `range(length)`, in pieces. `scratch` gives a thread its own."""

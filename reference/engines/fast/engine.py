@@ -20,7 +20,7 @@ class FastEngine(Engine):
         pool.split(work, rows, pool.worthwhile(self.threads, nanoseconds))
 
     def map(self, name: str, operands: tuple[Array, ...]) -> Array:
-        return loops.primitive_loop(name)(operands, [SIGNATURES[name][1]], self.threads)[0]
+        return loops.primitive_loop(name)(operands, SIGNATURES[name][1:], self.threads)[0]
 
     def cast(self, x: Array, dtype: DType) -> Array:
         return loops.cast_loop(x.dtype, dtype)([x], [dtype], self.threads)[0]

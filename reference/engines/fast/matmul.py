@@ -1,6 +1,5 @@
 """Packed, register-tiled matmul. Threads share out rows, columns or batches, and never k."""
 
-import struct
 import threading
 from collections.abc import Callable
 
@@ -9,16 +8,16 @@ import numpy as np
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import MATMUL_BLOCK
 from samebits.reference.engines.fast import crew, thin, tile
-from samebits.reference.engines.fast.thin import Matrix
-from samebits.reference.engines.fast.tile import COLUMNS, ROWS
+from samebits.reference.engines.fast.tile import COLUMNS, ROWS, Matrix
 from samebits.reference.native import pool
 from samebits.reference.native.compiler import inline, routine
 from samebits.reference.native.instructions import copy_floats, stack
 from samebits.reference.native.kernel import Kernel
-from samebits.reference.native.memory import Array, Floats, Longs, address
+from samebits.reference.native.memory import Array, Floats, Longs, aligned_floats
+from samebits.reference.native.transposing import SQUARE, transpose_floats
 
-# A panel of a stays in the first-level cache while a block of b streams from the second.
-DEPTH_BLOCK = 256
+# A band of a stays in the first-level cache while a packed block of b streams past it.
+DEPTH_BLOCK = 512
 COLUMN_BLOCK = 256
 ROW_BLOCK = 1032
 
@@ -35,23 +34,61 @@ _per_thread = threading.local()
 
 
 @inline
-def _pack(target: Floats, matrix: Matrix, size: int, depth: int, width: int) -> None:
-    """Copy into panels `width` wide, each in the order of k. The last is padded with zeros."""
+def _pack_contiguous(target: Floats, matrix: Matrix, size: int, depth: int, width: int) -> None:
+    """A few steps of k at a time, for all panels, so that both sides are met in long runs."""
+    source, _, along = matrix
+    for top in range(0, depth, SQUARE):
+        for first in range(0, size, width):
+            for k in range(top, min(top + SQUARE, depth)):
+                copy_floats(
+                    target + (first * depth + k * width), source + (first + k * along), width
+                )
+
+
+@inline
+def _pack_transposed(target: Floats, matrix: Matrix, size: int, depth: int) -> None:
+    source, across, _ = matrix
+    for first in range(0, size, SQUARE):
+        panel = target + (first // COLUMNS * COLUMNS * depth + first % COLUMNS)
+        for step in range(0, depth, SQUARE):
+            k = min(step, depth - SQUARE)  # The last square overlaps the one before it.
+            transpose_floats(panel + k * COLUMNS, COLUMNS, source + (first * across + k), across)
+
+
+@routine
+def _pack_rest(
+    target: Floats, matrix: Matrix, done: int, size: int, depth: int, width: int
+) -> None:
+    """An element at a time, from `done` on."""
     source, across, along = matrix
-    for first in range(0, size, width):
+    for first in range(done, size, width):
         panel, corner = target + first * depth, source + first * across
-        if size - first < width:
+        for index in range(depth * width if size - first < width else 0):
+            panel[index] = _ZERO
+        for i in range(min(width, size - first)):
             for k in range(depth):
-                for i in range(width):
-                    inside = i < size - first
-                    panel[k * width + i] = corner[i * across + k * along] if inside else _ZERO
-        elif across == 1:
-            for k in range(depth):
-                copy_floats(panel + k * width, corner + k * along, width)
-        else:
-            for k in range(depth):
-                for i in range(width):
-                    panel[k * width + i] = corner[i * across + k * along]
+                panel[k * width + i] = corner[i * across + k * along]
+
+
+@routine
+def pack(target: Floats, b: Matrix, n: int, depth: int) -> None:
+    """Copy into panels COLUMNS wide, each in the order of k. The last is padded with zeros."""
+    whole = n - n % COLUMNS
+    if b[1] == 1:
+        _pack_contiguous(target, b, whole, depth, COLUMNS)
+    elif b[2] == 1 and depth >= SQUARE:
+        _pack_transposed(target, b, whole, depth)
+    else:
+        whole = 0
+    _pack_rest(target, b, whole, n, depth, COLUMNS)
+
+
+@routine
+def _pack_left(target: Floats, a: Matrix, m: int, depth: int) -> None:
+    """The same, in panels of ROWS."""
+    whole = m - m % ROWS if a[1] == 1 else 0
+    _pack_contiguous(target, a, whole, depth, ROWS)
+    _pack_rest(target, a, whole, m, depth, ROWS)
 
 
 @inline
@@ -68,40 +105,64 @@ def _copy_rows(target: Floats, step: int, source: Floats, stride: int, m: int, n
 
 
 @routine
-def _multiply_packed(
-    m: int, n: int, depth: int, a: Floats, b: Floats, c: Floats, stride: int, resume: bool
+def multiply_band(
+    rows: int,
+    n: int,
+    depth: int,
+    a: Matrix,
+    b: Floats,
+    panel: int,
+    c: Floats,
+    stride: int,
+    resume: bool,
 ) -> None:
+    """At most ROWS rows of c, from panels of b that start `panel` elements apart."""
     edge = _edge_tile()
-    for index in range(ROWS * COLUMNS):
-        edge[index] = _ZERO
-    for i in range(0, m, ROWS):
-        for j in range(0, n, COLUMNS):
-            rows, columns = min(ROWS, m - i), min(COLUMNS, n - j)
-            home = c + (i * stride + j)
-            whole = rows == ROWS and columns == COLUMNS
-            if resume and not whole:
-                _copy_rows(edge, COLUMNS, home, stride, rows, columns)
-            target, step = (home, stride) if whole else (edge, COLUMNS)
-            tile.multiply(depth, a + i * depth, b + j * depth, target, step, resume)
-            if not whole:
-                _copy_rows(home, stride, edge, COLUMNS, rows, columns)
+    for j in range(0, n, COLUMNS):
+        columns = min(COLUMNS, n - j)
+        whole = rows == ROWS and columns == COLUMNS
+        if resume and not whole:
+            for index in range(ROWS * COLUMNS):
+                edge[index] = _ZERO
+            _copy_rows(edge, COLUMNS, c + j, stride, rows, columns)
+        target, step = (c + j, stride) if whole else (edge, COLUMNS)
+        if a[2] == 1:  # With a constant stride, the tile needs no arithmetic for addresses.
+            tile.multiply(rows, depth, a[0], a[1], 1, b, target, step, resume)
+        else:
+            tile.multiply(rows, depth, a[0], a[1], a[2], b, target, step, resume)
+        if not whole:
+            _copy_rows(c + j, stride, edge, COLUMNS, rows, columns)
+        b = b + panel
 
 
 @routine
 def _multiply(
     m: int, n: int, k: int, a: Matrix, b: Matrix, c: Floats, stride: int, scratch: Floats
 ) -> None:
-    packed_b, packed_a = scratch, scratch + _PACKED_B_SIZE
-    for i in range(0, m, ROW_BLOCK):
-        rows = min(ROW_BLOCK, m - i)
+    packed_b, packed_a, packs_a = scratch, scratch + _PACKED_B_SIZE, a[2] != 1
+    for top in range(0, m, ROW_BLOCK):
+        rows = min(ROW_BLOCK, m - top)
         for step in range(0, k, DEPTH_BLOCK):
-            depth = min(DEPTH_BLOCK, k - step)
-            _pack(packed_a, _from(a, i, step), rows, depth, ROWS)
+            depth, left = min(DEPTH_BLOCK, k - step), _from(a, top, step)
+            if packs_a:
+                _pack_left(packed_a, left, rows, depth)
             for j in range(0, n, COLUMN_BLOCK):
                 columns = min(COLUMN_BLOCK, n - j)
-                _pack(packed_b, _from(b, j, step), columns, depth, COLUMNS)
-                corner = c + (i * stride + j)
-                _multiply_packed(rows, columns, depth, packed_a, packed_b, corner, stride, step > 0)
+                pack(packed_b, _from(b, j, step), columns, depth)
+                for i in range(0, rows, ROWS):
+                    band = (packed_a + i * depth, 1, ROWS) if packs_a else _from(left, i, 0)
+                    height, home = min(ROWS, rows - i), c + ((top + i) * stride + j)
+                    multiply_band(
+                        height,
+                        columns,
+                        depth,
+                        band,
+                        packed_b,
+                        depth * COLUMNS,
+                        home,
+                        stride,
+                        step > 0,
+                    )
 
 
 @inline
@@ -141,11 +202,11 @@ _CREW_PIECES = {streaming_kernel: 1, transposing_kernel: 4} if crew.IS_AVAILABLE
 
 
 def _scratch() -> Array:
-    """This thread's packing memory, aligned to a cache line."""
-    if not hasattr(_per_thread, "scratch"):
-        memory = np.empty(_PACKED_B_SIZE + DEPTH_BLOCK * ROW_BLOCK + 16, FLOAT32)
-        _per_thread.scratch = memory[-address(memory) % 64 // 4 :]
-    scratch: Array = _per_thread.scratch
+    """This thread's packing memory."""
+    try:
+        scratch: Array = _per_thread.scratch
+    except AttributeError:
+        scratch = _per_thread.scratch = aligned_floats(_PACKED_B_SIZE + DEPTH_BLOCK * ROW_BLOCK)
     return scratch
 
 
@@ -159,56 +220,45 @@ def _kernel_for(m: int, b: Array) -> Kernel:
     return packed_kernel
 
 
-class _Product:
-    def __init__(self, a: Array, b: Array) -> None:
-        self.m, self.n = a.shape[-2], b.shape[-1]
-        self.c = np.empty((*a.shape[:-1], self.n), FLOAT32)
-        self.count = self.c.size // (self.m * self.n)
-        numbers = self.count, self.n, a.ndim, *a.shape, *a.strides, *b.strides
-        self._arguments = struct.pack(f"{len(numbers)}q", *numbers), a, b, self.c
-        self.kernel = _kernel_for(self.m, b)
-
-    def run(self, start: int, stop: int, cut: int = _PRODUCTS) -> None:
-        self.kernel(start, stop, cut, *self._arguments, _scratch())
-
-    def split(self, cut: int, length: int, unit: int, threads: int) -> None:
-        def work(start: int, stop: int) -> None:
-            self.run(start * unit, min(stop * unit, length), cut)
-
-        pool.split(work, -(-length // unit), threads)
-
-    def split_in_crew(self, threads: int) -> None:
-        if self.count >= threads:
-            cut, length, piece = _PRODUCTS, self.count, 1
-        else:
-            columns = COLUMNS * threads * _CREW_PIECES[self.kernel]
-            cut, length, piece = _COLUMNS, self.n, -(-self.n // columns) * COLUMNS
-        crew.split(self.kernel, length, piece, threads, (cut, *self._arguments), _scratch)
+def _prepared(
+    a: Array, b: Array
+) -> tuple[Kernel, int, tuple[tuple[int, ...], Array, Array, Array]]:
+    """The kernel, the number of products, and the kernel's layout, a, b and result."""
+    shape, n = a.shape, b.shape[-1]
+    count, c = a.size // (shape[-2] * shape[-1]), np.empty((*shape[:-1], n), FLOAT32)
+    layout = (count, n, len(shape), *shape, *a.strides, *b.strides)
+    return _kernel_for(shape[-2], b), count, (layout, a, b, c)
 
 
-def _nanoseconds(a: Array, b: Array) -> int:
-    return max(b.size * a.shape[-2] // _FMAS_PER_NANOSECOND, b.size // _LOADS_PER_NANOSECOND)
+def _nanoseconds(m: int, b: Array) -> int:
+    return b.size * max(m, _FMAS_PER_NANOSECOND // _LOADS_PER_NANOSECOND) // _FMAS_PER_NANOSECOND
 
 
 def fma_chain(a: Array, b: Array, threads: int) -> Array:
-    product = _Product(a, b)
-    in_crew = product.kernel in _CREW_PIECES
-    threads = pool.worthwhile(threads, _nanoseconds(a, b) * (_CREW_HEAD_START if in_crew else 1))
+    kernel, count, arguments = _prepared(a, b)
+    m, n, pieces = a.shape[-2], b.shape[-1], _CREW_PIECES.get(kernel)
+    if threads > 1:
+        threads = pool.worthwhile(threads, _nanoseconds(m, b) * (_CREW_HEAD_START if pieces else 1))
     if threads == 1:
-        product.run(0, product.count)
-    elif in_crew:
-        product.split_in_crew(threads)
-    elif product.count >= threads:
-        product.split(_PRODUCTS, product.count, 1, threads)
-    elif product.m >= product.n:
-        product.split(_ROWS, product.m, ROWS, threads)
+        kernel(0, count, _PRODUCTS, *arguments, _scratch())
+    elif pieces and count >= threads:
+        crew.split(kernel, count, 1, threads, (_PRODUCTS, *arguments), _scratch)
+    elif pieces:
+        piece = -(-n // (COLUMNS * threads * pieces)) * COLUMNS
+        crew.split(kernel, n, piece, threads, (_COLUMNS, *arguments), _scratch)
     else:
-        product.split(_COLUMNS, product.n, COLUMNS, threads)
-    return product.c
+        by_side = (_ROWS, m, ROWS) if m >= n else (_COLUMNS, n, COLUMNS)
+        cut, length, unit = (_PRODUCTS, count, 1) if count >= threads else by_side
+
+        def work(start: int, stop: int) -> None:
+            kernel(start * unit, min(stop * unit, length), cut, *arguments, _scratch())
+
+        pool.split(work, -(-length // unit), threads)
+    return arguments[-1]
 
 
 def fma_chain_by_rows(a: Array, b: Array, share: Callable[..., None]) -> Array:
     """The same, with the rows shared out by `share`, which is like `FastEngine.share`."""
-    product = _Product(a, b)
-    share(lambda start, stop: product.run(start, stop, _ROWS), product.m, _nanoseconds(a, b))
-    return product.c
+    (kernel, _, arguments), m = _prepared(a, b), a.shape[-2]
+    share(lambda *rows: kernel(*rows, _ROWS, *arguments, _scratch()), m, _nanoseconds(m, b))
+    return arguments[-1]

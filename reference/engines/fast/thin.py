@@ -7,23 +7,22 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba.core import cgutils
 
 from samebits.reference.engines.fast import scalars
 from samebits.reference.engines.fast.fused import emit_fma
-from samebits.reference.engines.fast.tile import _LANES, _VECTOR, _at, _vector_at
+from samebits.reference.engines.fast.tile import _LANES, _VECTOR, Matrix, _at, _vector_at
 from samebits.reference.native.compiler import builtin, inline, routine
 from samebits.reference.native.instructions import (
     FLOAT,
-    INT32,
     INT64,
-    call,
     canonical,
     constant,
+    prefetch,
     splat,
 )
 from samebits.reference.native.memory import Floats
+from samebits.reference.native.transposing import four_steps
 
 FEW_ROWS = 6
 _GROUPS = max(1, 8 // _LANES)  # Eight columns at once: fewer wait on fma, and more spill addresses.
@@ -31,8 +30,6 @@ PANEL = _GROUPS * _LANES
 STEPS = 16  # A cache line of k.
 SPAN = 2048  # Columns whose totals stay in the first-level cache while b streams past.
 _SWEEP = 8  # Rows of b that go into the totals between a load and a store.
-
-Matrix = tuple[Floats, int, int]  # The first element, and strides across and along k.
 
 
 @routine
@@ -109,40 +106,6 @@ def along_rows(
     _finish_edges(m, n, k, a, b, c, step, wide, k)
 
 
-def _shuffle(builder: Any, a: Any, b: Any, places: list[int]) -> Any:
-    return builder.shuffle_vector(a, b, ir.VectorType(INT32, len(places))(places))
-
-
-def _shuffle_quads(builder: Any, a: Any, b: Any, *places: int) -> Any:
-    """Shuffle each four lanes alike, which is cheap everywhere. Places from 4 on are b's."""
-    mask = [quad + p % 4 + p // 4 * _LANES for quad in range(0, _LANES, 4) for p in places]
-    return _shuffle(builder, a, b, mask)
-
-
-def _four_steps(builder: Any, columns: list[Any], depth: int) -> list[Any]:
-    """From a pointer to each lane's column, a vector for each of four steps of k."""
-    kind = ir.VectorType(FLOAT, 4).as_pointer()
-    parts = [
-        builder.load(builder.bitcast(builder.gep(column, [INT64(depth)]), kind), align=4)
-        for lane in range(4)
-        for column in columns[lane::4]
-    ]
-    while len(parts) > 4:
-        both = list(range(2 * parts[0].type.count))
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [_shuffle(builder, low, high, both) for low, high in pairs]
-    steps = []
-    for half in ((0, 4, 1, 5), (2, 6, 3, 7)):
-        low, high = (_shuffle_quads(builder, *pair, *half) for pair in (parts[:2], parts[2:]))
-        steps += [_shuffle_quads(builder, low, high, *p) for p in ((0, 1, 4, 5), (2, 3, 6, 7))]
-    return steps
-
-
-def _prefetch(builder: Any, pointer: Any) -> None:
-    read, into_second_level, data = INT32(0), INT32(2), INT32(1)
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, into_second_level, data)
-
-
 def _panel(rows: int) -> Callable[..., None]:
     @builtin(type(None), int, Floats, Floats, int, Floats, int)
     def multiply(builder: Any, lines: Any, a: Any, b: Any, stride: Any, c: Any, step: Any) -> None:
@@ -157,7 +120,7 @@ def _panel(rows: int) -> Callable[..., None]:
                 places = range(group * _LANES, (group + 1) * _LANES)
                 for j in places:  # So many short streams defeat the processor's own prefetching.
                     ahead = _at(builder, following, loop.index, INT64(STEPS * PANEL), j * STEPS)
-                    _prefetch(builder, ahead)
+                    prefetch(builder, ahead, level=2)
                 columns = [_at(builder, line, INT64(j), stride, 0) for j in places]
                 _one_line(builder, factors, columns, [totals[i, group] for i in range(rows)])
         for i, group in cells:
@@ -169,7 +132,7 @@ def _panel(rows: int) -> Callable[..., None]:
 
 def _one_line(builder: Any, factors: Any, columns: list[Any], totals: list[Any]) -> None:
     for first in range(0, STEPS, 4):
-        for depth, row in enumerate(_four_steps(builder, columns, first), start=first):
+        for depth, row in enumerate(four_steps(builder, FLOAT, columns, first), start=first):
             for i, total in enumerate(totals):
                 factor = builder.load(builder.gep(factors, [INT64(depth * FEW_ROWS + i)]))
                 factor = splat(builder, _VECTOR, factor)

@@ -8,8 +8,18 @@ from numba.core import cgutils
 from samebits.reference.engines.fast.fused import emit_fma
 from samebits.reference.native import host
 from samebits.reference.native.compiler import builtin
-from samebits.reference.native.instructions import FLOAT, INT64, constant, emit_canonical, splat
+from samebits.reference.native.instructions import (
+    FLOAT,
+    INT64,
+    call,
+    constant,
+    emit_canonical,
+    prefetch,
+    splat,
+)
 from samebits.reference.native.memory import Floats
+
+Matrix = tuple[Floats, int, int]  # The first element, and strides across and along k.
 
 
 def _shape() -> tuple[int, int, int]:
@@ -24,6 +34,8 @@ def _shape() -> tuple[int, int, int]:
 ROWS, _VECTORS, _LANES = _shape()
 COLUMNS = _VECTORS * _LANES
 _VECTOR = ir.VectorType(FLOAT, _LANES)
+_LINE = 16  # Elements in a cache line.
+_UNROLL = 4
 
 
 def _at(builder: Any, base: Any, row: Any, stride: Any, column: int) -> Any:
@@ -34,30 +46,54 @@ def _vector_at(builder: Any, base: Any, row: Any, stride: Any, vector: int) -> A
     return builder.bitcast(_at(builder, base, row, stride, vector * _LANES), _VECTOR.as_pointer())
 
 
-@builtin(type(None), int, Floats, Floats, Floats, int, bool)
-def multiply(builder: Any, depth: Any, a: Any, b: Any, c: Any, stride: Any, resume: Any) -> None:
-    """Carry a ROWS x COLUMNS tile of c through `depth` steps, over packed panels of a and b.
+@builtin(type(None), int, int, Floats, int, int, Floats, Floats, int, bool)
+def multiply(
+    builder: Any,
+    rows: Any,
+    depth: Any,
+    a: Any,
+    across: Any,
+    along: Any,
+    b: Any,
+    c: Any,
+    stride: Any,
+    resume: Any,
+) -> None:
+    """Carry a ROWS x COLUMNS tile of c through `depth` steps, over a and a packed panel of b.
 
+    a is read where it lies. It has only `rows` rows, and the tile's others repeat the last.
     With `resume`, the totals are loaded from c, not added to it afterwards: that keeps each
     element one unbroken chain of fma, however k is cut up for the caches.
     """
     cells = [(i, v) for i in range(ROWS) for v in range(_VECTORS)]
     homes = {(i, v): _vector_at(builder, c, INT64(i), stride, v) for i, v in cells}
     totals = {cell: cgutils.alloca_once_value(builder, constant(_VECTOR, 0)) for cell in cells}
+    last = builder.sub(rows, INT64(1))
+    places = [call(builder, "llvm.smin.i64", INT64, INT64(i), last) for i in range(ROWS)]
+    lines = [_at(builder, a, place, across, 0) for place in places]
     with builder.if_then(resume):
         for cell in cells:
             builder.store(builder.load(homes[cell], align=4), totals[cell])
-    with cgutils.for_range(builder, depth) as loop:
+    for i in range(ROWS):  # The next tile's.
+        for column in range(COLUMNS + _LINE - 1, 2 * COLUMNS + _LINE - 1, _LINE):
+            prefetch(builder, _at(builder, c, INT64(i), stride, column), level=1)
+
+    def step(k: Any) -> None:
         row = [
-            builder.load(_vector_at(builder, b, loop.index, INT64(COLUMNS), v), align=4)
+            builder.load(_vector_at(builder, b, k, INT64(COLUMNS), v), align=4)
             for v in range(_VECTORS)
         ]
-        for i in range(ROWS):
-            factor = splat(
-                builder, _VECTOR, builder.load(_at(builder, a, loop.index, INT64(ROWS), i))
-            )
+        for i, line in enumerate(lines):
+            factor = splat(builder, _VECTOR, builder.load(_at(builder, line, k, along, 0)))
             for v in range(_VECTORS):
                 total = builder.load(totals[i, v])
                 builder.store(emit_fma(builder, factor, row[v], total), totals[i, v])
+
+    unrolled = builder.and_(depth, INT64(-_UNROLL))
+    with cgutils.for_range_slice(builder, INT64(0), unrolled, INT64(_UNROLL)) as (k, _):
+        for ahead in range(_UNROLL):
+            step(builder.add(k, INT64(ahead)))
+    with cgutils.for_range(builder, depth, unrolled) as loop:
+        step(loop.index)
     for cell in cells:
         builder.store(emit_canonical(builder, builder.load(totals[cell])), homes[cell], align=4)
