@@ -7,7 +7,7 @@ from samebits.reference.engines.base import Engine
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.op import Inferred, Operand, Shaped, Traced, op
 from samebits.reference.ops.rules import integer
-from samebits.reference.ops.windows import Pair, Windows, in_chunks
+from samebits.reference.ops.windows import Pair, Windows, in_chunks, unfolded
 
 
 def _conv2d_shape(
@@ -60,7 +60,7 @@ def conv2d(
 
     # No chunk cuts a chain: each is along axes that its product does not sum over.
     def products(image: slice, group: slice) -> Array:
-        seen = windows.unfold(images[image, group])
+        seen = unfolded(e, windows, images[image, group], False)
         return e.matmul(_matrices(filters[group], 1, 2), _matrices(seen, 2, 5))
 
     def input_gradient(e: Engine, g: Array) -> Array:
@@ -78,7 +78,7 @@ def conv2d(
         by_filter = g.swapaxes(0, 1).reshape(groups, outputs, batch * places)
 
         def chains(group: slice, channel: slice) -> Array:
-            seen = windows.unfold(images[:, group, channel]).transpose(1, 2, 3, 4, 0, 5, 6)
+            seen = unfolded(e, windows, images[:, group, channel], True)
             sums = e.matmul(by_filter[group], _matrices(seen, 1, 4).mT)
             return sums.reshape(len(seen), outputs, seen.shape[1], area).swapaxes(1, 2)
 

@@ -10,13 +10,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import Engine
+from samebits.reference.engines.fast import windows as kernels
+from samebits.reference.engines.fusion import fused
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.op import Shape
 from samebits.reference.ops.rules import integers
 
 Pair: TypeAlias = int | Sequence[int]  # For rows and columns, or one for both.
 
-CHUNK = 1 << 21  # Elements of windows that are laid out at once. It changes no bit.
+CHUNK = 1 << 19  # Elements of windows that are laid out at once. It changes no bit.
 
 
 def in_chunks(
@@ -63,6 +65,9 @@ class Windows:
         if any(self._span[a] > self._padded[a] for a in (0, 1)):
             raise ValueError(f"a window of {self._span} exceeds the padded image, {self._padded}")
         self.grid = tuple((self._padded[a] - self._span[a]) // self._stride[a] + 1 for a in (0, 1))
+        settings = shape[2:], self.kernel, self.grid, self._stride, self._dilation, self._padding
+        self.axes = tuple(zip(*settings, strict=True))  # Those of the rows, and of the columns.
+        self.is_pointwise = self.kernel == self._stride == [1, 1] and not any(self._padding)
         # The most elements that one channel of one image takes, unfolded or padded.
         self.footprint = max(math.prod([*self.kernel, *self.grid]), math.prod(self._padded))
 
@@ -92,7 +97,11 @@ class Windows:
         return np.moveaxis(windows, (-2, -1), (-4, -3))
 
     def fold(self, e: Engine, shares: Array) -> Array:
-        """Add what `unfold` laid out back onto +0. Going down the taps goes up the windows."""
+        """Add what `unfold` laid out back onto +0."""
+        return _folded(e, self, shares)
+
+    def _add_taps(self, e: Engine, shares: Array) -> Array:
+        """Going down the taps goes up the windows."""
         padded = np.zeros((*shares.shape[:-4], *self._padded), FLOAT32)
         (down, across), (rows, columns) = self._stride, self.grid
         for i, j in reversed(list(np.ndindex(*self.kernel))):
@@ -100,3 +109,15 @@ class Windows:
             reached = padded[..., top::down, left::across][..., :rows, :columns]
             reached[...] = e.add(reached, shares[..., i, j, :, :])
         return self._image(padded)
+
+
+@fused(kernels.fold)
+def _folded(e: Engine, windows: Windows, shares: Array) -> Array:
+    return windows._add_taps(e, shares)
+
+
+@fused(kernels.unfold, lambda windows, x, by_channel: not windows.is_pointwise or by_channel)
+def unfolded(e: Engine, windows: Windows, x: Array, by_channel: bool) -> Array:
+    """`unfold`, padded with +0. With `by_channel`, the first axis moves to just before the grid."""
+    seen = windows.unfold(x)
+    return np.moveaxis(seen, 0, -3) if by_channel else seen
