@@ -134,6 +134,11 @@ def words_at(builder: Any, address: Any) -> Any:
     return builder.inttoptr(address, INT32.as_pointer())
 
 
+@builtin(int, int)
+def byte_at(builder: Any, address: Any) -> Any:
+    return builder.zext(builder.load(builder.inttoptr(address, ir.IntType(8).as_pointer())), INT64)
+
+
 @builtin(int, Longs)
 def address_of(builder: Any, pointer: Any) -> Any:
     return builder.ptrtoint(pointer, INT64)

@@ -1,15 +1,15 @@
 """Scaled dot-product attention."""
 
 import math
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from samebits.reference.dtypes import BOOL, FLOAT32
 from samebits.reference.engines.base import NEGATIVE_ZERO, Engine, formula
-from samebits.reference.engines.fast import layers as kernels
+from samebits.reference.engines.fast import attention as kernels
 from samebits.reference.engines.fusion import fused
 from samebits.reference.native.broadcast import common_shape
 from samebits.reference.native.memory import Array
@@ -145,17 +145,57 @@ def _key_heads(k: Array) -> int:
     return int(k.shape[-3]) if k.ndim > 2 else 1
 
 
-def _attend(e: Engine, heads: _Heads, scale: Array) -> Array:
-    y = np.empty((*heads.q.shape[:-1], heads.v.shape[-1]), FLOAT32)
+@fused(kernels.attend, kernels.serves)
+def _attend(
+    e: Engine, q: Array, k: Array, v: Array, mask: Array | None, causal: bool, scale: Array
+) -> Array:
+    heads = _heads(q, k, v, mask, causal)
+    y = np.empty((*heads.q.shape[:-1], v.shape[-1]), FLOAT32)
     for index, piece in heads.pieces():
         y[index] = piece.output(e, scale)
-    return y
+    return y.reshape(*q.shape[:-1], v.shape[-1])
 
 
-@fused(kernels.attend_once)
-def _attend_once(e: Engine, q: Array, k: Array, v: Array, scale: Array) -> Array:
-    """One query for each head, which sees every key: a step of decoding."""
-    return _attend(e, _heads(q, k, v, None, False), scale)
+@fused(kernels.gradients, kernels.serves)
+def _gradients(
+    e: Engine,
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    causal: bool,
+    scale: Array,
+    g: Array,
+    with_scores: bool,
+) -> list[Array]:
+    shapes = [q.shape, k.shape, v.shape] + [(*q.shape[:-1], k.shape[-2])] * with_scores
+    totals, key_heads = [np.empty(shape, FLOAT32) for shape in shapes], _key_heads(k)
+    g = _grouped(g, q.ndim, key_heads)
+    for index, piece in _heads(q, k, v, mask, causal).pieces():
+        for total, share in zip(totals, piece.gradients(e, scale, g[index]), strict=False):
+            _grouped(total, q.ndim, key_heads)[index] = share
+    return totals
+
+
+class _Shares(Sequence[Any]):
+    """The gradients of q, k, v and a float mask.
+
+    The last is as large as all the scores, and seldom wanted, so it is found only if it is read.
+    """
+
+    def __init__(self, find: Callable[[bool], list[Array]]) -> None:
+        self._find, self._found = find, find(False)
+
+    def __len__(self) -> int:
+        return 4
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[place] for place in range(4)[index]]
+        place = range(4)[index]
+        if place == len(self._found):
+            self._found = self._find(True)
+        return self._found[place]
 
 
 @lru_cache(maxsize=4)  # Every layer of a model asks for the same.
@@ -181,20 +221,9 @@ def attention(
     1 / sqrt(features).
     """
     factor = _default_scale(e, q.shape[-1]) if scale is None else e.constant(number("", scale))
-    if mask is None and q.shape[-2] == 1 and q.size and k.size:
-        y = _attend_once(e, q, k, v, factor)
-    else:
-        y = _attend(e, _heads(q, k, v, mask, causal), factor)
 
-    def gradients(e: Engine, g: Array) -> list[Array]:
-        heads, key_heads = _heads(q, k, v, mask, causal), _key_heads(k)
-        shapes = [q.shape, k.shape, v.shape]
-        shapes += [(*q.shape[:-1], k.shape[-2])] * (heads.bias is not None)
-        totals = [np.empty(shape, FLOAT32) for shape in shapes]
-        g = _grouped(g, q.ndim, key_heads)
-        for index, piece in heads.pieces():
-            for total, share in zip(totals, piece.gradients(e, factor, g[index]), strict=False):
-                _grouped(total, q.ndim, key_heads)[index] = share
-        return totals
+    def gradients(e: Engine, g: Array) -> Sequence[Array]:
+        find = partial(_gradients, e, q, k, v, mask, causal, factor, g)
+        return _Shares(find) if mask is not None and mask.dtype == FLOAT32 else find(False)
 
-    return y.reshape(*q.shape[:-1], v.shape[-1]), gradients
+    return _attend(e, q, k, v, mask, causal, factor), gradients

@@ -6,6 +6,8 @@ import numpy as np
 
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import Engine, formula
+from samebits.reference.engines.fast import probability as kernels
+from samebits.reference.engines.fusion import fused
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.axes import Axis, Reduced, reduced_shape
 from samebits.reference.ops.op import Inferred, Operand, Shaped, Traced, op
@@ -40,6 +42,20 @@ def _log_softmax_gradient(e: Engine, weights: RowWeights, g: Array) -> Array:
     return result
 
 
+@fused(kernels.log_softmax)
+def _log_probabilities(e: Engine, x: Array) -> tuple[Array, tuple[Array, ...]]:
+    """Of [rows, n] logits, and what the gradient keeps: each row's top, winner and rest."""
+    weights = RowWeights(e, x)
+    kept = weights.top[:, 0], weights.winners[1][:, 0], weights.rest[:, 0]
+    return e.run(_log_probability, x, weights.top, e.log1p(weights.rest)), kept
+
+
+@fused(kernels.log_softmax_gradient)
+def _pull_back(e: Engine, x: Array, kept: tuple[Array, ...], g: Array) -> Array:
+    """The weights are found again, which saves keeping them."""
+    return _log_softmax_gradient(e, RowWeights(e, x), g)
+
+
 @op(_log_softmax_shape)
 def log_softmax(e: Engine, x: Operand, axis: int = -1) -> Traced:
     """x - logsumexp(x) along an axis. A row that holds NaN or +inf, or only -inf, is NaN."""
@@ -47,9 +63,10 @@ def log_softmax(e: Engine, x: Operand, axis: int = -1) -> Traced:
         return x.copy(), (lambda e, g: g,)
     over = Reduced(x.shape, axis, True)
     rows = over.rows(x)
-    weights = RowWeights(e, rows)
-    y = over.from_rows(e.run(_log_probability, rows, weights.top, e.log1p(weights.rest)))
-    return y, (lambda e, g: over.from_rows(_log_softmax_gradient(e, weights, over.rows(g))),)
+    y, kept = _log_probabilities(e, rows)
+    return over.from_rows(y), (
+        lambda e, g: over.from_rows(_pull_back(e, rows, kept, over.rows(g))),
+    )
 
 
 @formula()

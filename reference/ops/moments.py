@@ -52,15 +52,15 @@ class Centred:
         self.is_constant = e.equal(low, high)
         self.scale = scale_for(e.run(_reach, low, high, floor))
         scaled = e.mul(x, self.scale)
-        self._rough = e.run(_rough_mean, e.sum(scaled, axes), count, low, high, self.scale)
-        shifted = e.sub(scaled, self._rough)
-        self._fine = e.div(e.sum(shifted, axes), count)
-        self.values = e.sub(shifted, self._fine)
+        self.rough = e.run(_rough_mean, e.sum(scaled, axes), count, low, high, self.scale)
+        shifted = e.sub(scaled, self.rough)
+        self.fine = e.div(e.sum(shifted, axes), count)
+        self.values = e.sub(shifted, self.fine)
         self.squares = e.sum(e.mul(self.values, self.values), axes)
 
     def mean(self, e: Engine) -> Array:
-        is_infinite = e.equal(e.abs(self._rough), e.constant(np.inf))
-        return e.where(is_infinite, self._rough, e.div(e.add(self._rough, self._fine), self.scale))
+        is_infinite = e.equal(e.abs(self.rough), e.constant(np.inf))
+        return e.where(is_infinite, self.rough, e.div(e.add(self.rough, self.fine), self.scale))
 
 
 @formula()

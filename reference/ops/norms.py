@@ -1,17 +1,20 @@
 """Layer, RMS and batch normalisation."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import Axes, Engine, formula
-from samebits.reference.engines.fast import layers as kernels
+from samebits.reference.engines.fast import norms as kernels
 from samebits.reference.engines.fusion import fused
 from samebits.reference.native.fpmode import in_default_mode
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.moments import Centred, Scaled, count_of, mean_square, scale_for
 from samebits.reference.ops.op import Inferred, Operand, Shaped, Traced, op
 from samebits.reference.ops.rules import number
+from samebits.reference.tape import Rule
 
 _LARGEST_EPS = 1e38
 
@@ -28,45 +31,83 @@ def _input_gradient(
     return e.mul(e.mul(e.fma(e.neg(unit), slant, e.sub(h, shift)), inverse), scale)
 
 
-class _Normalised(NamedTuple):
-    """`unit` is x, centred or not, over its root mean square, which is 1 / (inverse * scale)."""
-
-    unit: Array
-    inverse: Array
-    scale: Array
-    axes: Axes
-    is_centred: bool
-
-    def gradient(self, e: Engine, g: Array, weight: Array | None) -> Array:
-        h, count = g if weight is None else e.mul(g, weight), count_of(e, g, self.axes)
-        shift = e.div(e.sum(h, self.axes), count) if self.is_centred else e.constant(0)
-        slant = e.div(e.sum(e.mul(h, self.unit), self.axes), count)
-        return e.run(_input_gradient, h, shift, self.unit, slant, self.inverse, self.scale)
+@formula()
+def _unit(e: Engine, x: Any, prescale: Any, rough: Any, fine: Any, inverse: Any) -> Any:
+    """x, centred or not, over its root mean square."""
+    return e.mul(e.sub(e.sub(e.mul(x, prescale), rough), fine), inverse)
 
 
-@fused(kernels.rms_norm)
-def _by_root_mean_square(
-    e: Engine, x: Array, weight: Array | None, eps: Array
-) -> tuple[Array, Array, Array]:
-    """The result, and each row's `inverse` and `scale`."""
-    axes = (x.ndim - 1,)
-    rows = Scaled(e, x, axes, e.sqrt(eps))
-    inverse = e.rsqrt(e.run(_plus_eps, rows.squares, count_of(e, x, axes), eps, rows.scale))
-    return _affine(e, e.mul(rows.values, inverse), weight, None), inverse, rows.scale
+_unit_of = _unit.function
+
+
+def _statistics(e: Engine, x: Array, axes: Axes, is_centred: bool, eps: Array) -> Array:
+    """`_unit`'s four operands, and `scale`: the root mean square is 1 / (inverse * scale)."""
+    floor = e.sqrt(eps)
+    rows = Centred(e, x, axes, floor) if is_centred else Scaled(e, x, axes, floor)
+    scale, means = rows.scale, [np.zeros_like(rows.scale)] * 2
+    if isinstance(rows, Centred):
+        # A constant row is all zeros by now. At a huge row's scale its eps would underflow.
+        scale, means = e.where(rows.is_constant, scale_for(floor), scale), [rows.rough, rows.fine]
+    inverse = e.rsqrt(e.run(_plus_eps, rows.squares, count_of(e, x, axes), eps, scale))
+    return np.stack([rows.scale, *means, inverse, scale])
+
+
+@fused(kernels.normalise, kernels.serves)
+def _normalise(
+    e: Engine,
+    x: Array,
+    axes: Axes,
+    is_centred: bool,
+    weight: Array | None,
+    bias: Array | None,
+    eps: Array,
+) -> tuple[Array, Array]:
+    """The result, and the statistics from which the gradients find its `_unit` again."""
+    kept = _statistics(e, x, axes, is_centred, eps)
+    return _affine(e, e.run(_unit, x, *kept[:4]), weight, bias), kept
+
+
+@fused(kernels.input_gradient, kernels.serves)
+def _of_input(
+    e: Engine, x: Array, axes: Axes, is_centred: bool, weight: Array | None, kept: Array, g: Array
+) -> Array:
+    unit, count = e.run(_unit, x, *kept[:4]), count_of(e, g, axes)
+    h = g if weight is None else e.mul(g, weight)
+    shift = e.div(e.sum(h, axes), count) if is_centred else e.constant(0)
+    slant = e.div(e.sum(e.mul(h, unit), axes), count)
+    return e.run(_input_gradient, h, shift, unit, slant, *kept[3:])
 
 
 @formula()
-def _scaled_twice(e: Engine, x: Any, scale: Any, inverse: Any) -> Any:
-    return e.mul(e.mul(x, scale), inverse)
+def _weight_term(
+    e: Engine, g: Any, x: Any, prescale: Any, rough: Any, fine: Any, inverse: Any
+) -> Any:
+    return e.mul(g, _unit_of(e, x, prescale, rough, fine, inverse))
 
 
-def _standardised(e: Engine, x: Array, axes: Axes, eps: Array) -> _Normalised:
-    floor = e.sqrt(eps)
-    rows = Centred(e, x, axes, floor)
-    # A constant row is all zeros by now. At a huge row's scale its eps would underflow.
-    scale = e.where(rows.is_constant, scale_for(floor), rows.scale)
-    inverse = e.rsqrt(e.run(_plus_eps, rows.squares, count_of(e, x, axes), eps, scale))
-    return _Normalised(e.mul(rows.values, inverse), inverse, scale, axes, True)
+@fused(kernels.weight_gradient, kernels.is_layer)
+def _of_weight(e: Engine, x: Array, axes: Axes, kept: Array, g: Array) -> Array:
+    """Summed over what shares a weight: a layer's rows, or each channel of a batch."""
+    terms = e.run(_weight_term, g, x, *kept[:4])
+    return e.sum(terms, tuple(range(x.ndim - 1)) if axes == (x.ndim - 1,) else axes)
+
+
+def _normalised(
+    e: Engine,
+    x: Array,
+    axes: Axes,
+    is_centred: bool,
+    weight: Array | None,
+    bias: Array | None,
+    eps: float,
+) -> tuple[Array, Rule, Rule]:
+    """The result, and the rules of x and the weight."""
+    y, kept = _normalise(e, x, axes, is_centred, weight, bias, _eps(e, eps))
+    return (
+        y,
+        lambda e, g: _of_input(e, x, axes, is_centred, weight, kept, g),
+        lambda e, g: _of_weight(e, x, axes, kept, g),
+    )
 
 
 def _affine(e: Engine, unit: Array, weight: Array | None, bias: Array | None) -> Array:
@@ -102,24 +143,15 @@ def layer_norm(
     e: Engine, x: Operand, weight: Operand = None, bias: Operand = None, eps: float = 1e-5
 ) -> Traced:
     """(x - mean) / sqrt(variance + eps) * weight + bias, over the last axis."""
-    rows = _standardised(e, x, (x.ndim - 1,), _eps(e, eps))
-    return _affine(e, rows.unit, weight, bias), (
-        lambda e, g: rows.gradient(e, g, weight),
-        lambda e, g: e.mul(g, rows.unit),
-        lambda e, g: g,
-    )
+    y, of_x, of_weight = _normalised(e, x, (x.ndim - 1,), True, weight, bias, eps)
+    return y, (of_x, of_weight, lambda e, g: g)
 
 
 @op(lambda x, weight, eps: _layer_norm_shape(x, weight, None, eps))
 def rms_norm(e: Engine, x: Operand, weight: Operand = None, eps: float = 1e-6) -> Traced:
     """x / sqrt(mean(x * x) + eps) * weight, over the last axis."""
-    y, inverse, scale = _by_root_mean_square(e, x, weight, _eps(e, eps))
-
-    def rows(e: Engine) -> _Normalised:
-        unit = e.run(_scaled_twice, x, scale, inverse)
-        return _Normalised(unit, inverse, scale, (x.ndim - 1,), False)
-
-    return y, (lambda e, g: rows(e).gradient(e, g, weight), lambda e, g: e.mul(g, rows(e).unit))
+    y, of_x, of_weight = _normalised(e, x, (x.ndim - 1,), False, weight, None, eps)
+    return y, (of_x, of_weight)
 
 
 def _require_channels(x: Shaped, **vectors: Shaped | None) -> None:
@@ -195,10 +227,9 @@ def batch_norm(
         for vector in (weight, bias, mean, var)
     )
     if mean is None:
-        rows = _standardised(e, x, _all_but_channels(x), _eps(e, eps))
-        unit, rules = rows.unit, [lambda e, g: rows.gradient(e, g, weight), None, None]
-    else:
-        unit, rules = _with_given_statistics(e, x, weight, mean, var, _eps(e, eps))
+        y, of_x, of_weight = _normalised(e, x, _all_but_channels(x), True, weight, bias, eps)
+        return y, (of_x, lambda e, g: of_weight(e, g).reshape(-1), _channel_sums, None, None)
+    unit, rules = _with_given_statistics(e, x, weight, mean, var, _eps(e, eps))
     rules[1:1] = lambda e, g: _channel_sums(e, e.mul(g, unit)), _channel_sums
     return _affine(e, unit, weight, bias), rules
 

@@ -93,7 +93,7 @@ class Op:
         if not self._are_ready(given):
             given = self._listed(given[0]) if self.takes_list else given
             tensors = [value for value in given if isinstance(value, Tensor)]
-            records = tape.is_recording() and any([t._requires_grad for t in tensors])
+            records = tape.is_recording() and any(t._requires_grad for t in tensors)
             arrays = self._arrays(given, records)
         try:
             self.infer(*arrays, *options)

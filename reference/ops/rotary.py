@@ -15,7 +15,7 @@ import numpy as np
 
 from samebits.reference.dtypes import FLOAT32, INT64
 from samebits.reference.engines.base import Engine, formula
-from samebits.reference.engines.fast import layers as kernels
+from samebits.reference.engines.fast import rotary as kernels
 from samebits.reference.engines.fusion import fused
 from samebits.reference.f32.tables import recipe_constant
 from samebits.reference.native.broadcast import common_shape

@@ -13,7 +13,7 @@ import pytest
 from trees import HEED_CTRL_C, SAMEBITS, python, run, verdicts
 from values import bits, from_bits
 
-from samebits.reference import Tensor, engine, engines, ops
+from samebits.reference import Tensor, engine, engines, ops, random
 from samebits.reference.native import cache, memory, pool
 
 SMALL_JOB = (
@@ -58,6 +58,14 @@ def test_addresses_are_numpys():
     x = np.zeros((5, 7), np.float32)
     for view in (x, x[2:, ::-1], x[3, 4, ...], np.broadcast_to(x[1], (9, 7))):
         assert memory.address(view) == view.ctypes.data
+
+
+def test_a_kernel_refuses_wrong_arguments_before_it_runs():
+    words = np.zeros(4, np.uint32)
+    for arguments in ((0, 1, 0, 0, words), (0, 1, 0.5, 0, 0, words), (0, 1, (None,), 0, 0, words)):
+        with pytest.raises(TypeError):
+            random.philox(*arguments)
+    assert not words.any()
 
 
 def test_the_pool_uses_other_threads_and_passes_errors_on():

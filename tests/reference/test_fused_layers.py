@@ -1,12 +1,16 @@
 """The fused layers and the crew, at sizes and values that the ops' own gates seldom draw."""
 
+import itertools
+import math
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
 from trees import python
 
-from samebits.reference import engine, ops, random
+from samebits.reference import Tensor, engine, ops, random
+from samebits.reference.native import transposing
 from samebits.verify import calls
 from samebits.verify.specs.cases import Case
 
@@ -23,12 +27,124 @@ def assert_engines_agree(name, case):
                 assert calls.first_difference(array, wanted[part]) is None, part
 
 
-@pytest.mark.parametrize("n", [0, 1, 511, 512, 513, 1537, 4100])
+def hard_rows(n):
+    """Ordinary, tiny, huge, zero, infinite, NaN, any bits, constant, offset and signed zeros."""
+    sizes = np.float32([[1, 1e-42, 1e37, 0, 1, 1, 1, 0, 1, -0.0, 1]]).T
+    x = ops.mul(random.normal((len(sizes), n), seed=n), sizes)
+    x[4, -1:], x[5, :1], x[6] = np.inf, -np.nan, random.bits(n, seed=1).view(np.float32)
+    x[7], x[8], x[10, ::3] = 3e30, ops.add(x[8], 1e6), -np.inf
+    return x
+
+
+@pytest.mark.parametrize("name", ["rms_norm", "layer_norm"])
+@pytest.mark.parametrize("n", [0, 1, 7, 257, 512, 513, 1537, 4100])
 @pytest.mark.parametrize("eps", [0.0, 1e-5, 1e38])
-def test_rms_norm(n, eps):
-    x = ops.mul(random.normal((7, n), seed=n), np.float32([[1, 1e-42, 1e37, 0, 1, 1, 1]]).T)
-    x[4, -1:], x[5, :1], x[6] = np.inf, np.nan, random.bits(n, seed=1).view(np.float32)
-    assert_engines_agree("rms_norm", Case(x[:, ::-1], random.normal(n, seed=2), eps=eps))
+def test_norms(name, n, eps):
+    x, affine = hard_rows(n), [*random.normal((1 + (name == "layer_norm"), n), seed=2)]
+    assert_engines_agree(name, Case(x[:, ::-1], *affine, eps=eps))
+    assert_engines_agree(name, Case(x, eps=eps))
+    finite = x[[0, 1, 2, 3, 7, 8, 9] * 3]  # One NaN would hide the weight's whole gradient.
+    for some in (finite, finite[0], finite[:16].reshape(2, 8, n).swapaxes(0, 1)):
+        assert_engines_agree(name, Case(some, *affine, eps=eps))
+
+
+@pytest.mark.parametrize("shape", [(1, 16), (3, 15), (3, 17), (5, 7, 31), (70, 8, 8)])
+def test_batch_norm(shape):
+    x = hard_rows(math.prod(shape)).reshape(-1, *shape).swapaxes(0, 1)
+    weight, bias = random.normal((2, x.shape[1]), seed=2)
+    for case in (Case(x), Case(x.copy(), weight, bias), Case(x, None, bias, eps=0.0)):
+        assert_engines_agree("batch_norm", case)
+
+
+@pytest.mark.parametrize("n", [1, 2, 31, 77, 512, 513, 1600])
+def test_log_softmax(n):
+    assert_engines_agree("log_softmax", Case(hard_rows(n)))
+    assert_engines_agree("log_softmax", Case(ops.mul(hard_rows(n), 40).T, axis=0))
+
+
+def masks(queries, keys):
+    places = np.arange(keys)
+    holes = random.uniform((2, 1, queries, keys), seed=3) < 0.7
+    holes[0, 0, : queries // 2] = False
+    bias = ops.mul(random.normal((4, 1, keys), seed=4), 30)
+    yield from (None, holes, np.asfortranarray(holes), np.array(True), holes[0, 0, :, :1])
+    yield (places >= keys // 3) & (abs(places - np.arange(queries)[:, None]) < 40)
+    yield from (bias, ops.where(holes, bias, -np.inf), np.float32(np.where(holes, 0, -3.4e38)))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(
+    ("queries", "keys", "features", "values"),
+    [(1, 9, 3, 1), (7, 1, 1, 2), (49, 33, 9, 17), (5, 300, 16, 8), (100, 70, 2, 3)],
+)
+def test_attention(queries, keys, features, values, causal):
+    q = random.normal((2, queries, 4, features), seed=1).swapaxes(1, 2)
+    k = random.normal((2, 2, features, keys), seed=2).mT
+    v = random.normal((2, 2, keys, values), seed=3)[..., ::-1]
+    q[0, 0], q[1, 0, -1, 0], q[1, 1, 0, 0] = ops.mul(q[0, 0], 50), np.nan, -np.inf
+    k[1, 0, :, 0], k[1, 1, -1, -1], v[1, 1, keys // 2, 0], v[0, 1, :, 0] = 1, np.inf, np.nan, -0.0
+    for mask in masks(queries, keys):
+        assert_engines_agree("attention", Case(q, k, v, mask, causal=causal))
+
+
+@pytest.mark.parametrize("scale", [0.0, -2.0, 1e39])
+def test_attention_over_several_batch_axes(scale):
+    q, k, v = random.normal((3, 3, 2, 2, 7, 5), seed=1)
+    mask = random.uniform((3, 1, 1, 7, 7), seed=2) < 0.6
+    assert_engines_agree("attention", Case(q, k, v, mask, scale=scale))
+
+
+@pytest.mark.parametrize("junk", [1.0, np.nan])
+@pytest.mark.parametrize(("queries", "keys"), [(7, 3 * 4096 + 900), (3 * 4096 + 900, 7), (2, 4097)])
+def test_attention_chains_end_their_blocks_by_visible_terms(queries, keys, junk):
+    q, k, v = (random.normal((n, 2), seed=seed) for seed, n in enumerate((queries, keys, keys)))
+    mask = random.uniform((queries, keys), seed=3) < np.float32(0.97)
+    mask[1], mask[:, 1] = True, True
+    assert_engines_agree("attention", Case(q, k, v, None, causal=True))
+    mask[0], mask[:, 0], q[0], k[0], v[0] = False, False, junk, junk, junk
+    assert_engines_agree("attention", Case(q, k, v, mask))
+
+
+def test_attention_holds_no_square_of_scores():
+    q = Tensor(random.normal((4200, 4), seed=1), requires_grad=True)
+    mask = np.zeros(4200, np.float32)
+    ops.sum(ops.attention(q[:9], q[:9], q[:9], causal=True)).backward()  # Compiling takes memory.
+    tracemalloc.start()
+    try:
+        with engine("fast", 1):
+            ops.sum(ops.attention(q, q, q, mask, causal=True)).backward()
+        assert tracemalloc.get_traced_memory()[1] < 4200 * 4200 * 4 / 10
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("image", "kernel", "options"),
+    [
+        ((9, 37), (3, 3), {"padding": 1}),
+        ((5, 41), (2, 7), {"stride": (1, 2), "padding": (4, 3)}),
+        ((8, 30), (3, 2), {"stride": 3, "dilation": (2, 5), "padding": (0, 9)}),
+        ((1, 1), (3, 3), {"padding": 5, "dilation": 4}),
+        ((4, 17), (1, 1), {}),
+        ((4, 17), (4, 17), {}),
+    ],
+)
+@pytest.mark.parametrize(("groups", "outputs"), [(1, 7), (2, 2), (4, 4), (4, 8)])
+def test_conv2d(image, kernel, options, groups, outputs):
+    x = random.normal((3, 4, *image[::-1]), seed=1).mT
+    weight = random.normal((outputs, 4 // groups, *kernel), seed=2)
+    x[0, 1, 0, 0], x[1, 1, -1, -1], x[2], weight[-1, 0, 0, 0] = np.nan, np.inf, -0.0, -np.inf
+    assert_engines_agree("conv2d", Case(x, weight, None, groups=groups, **options))
+
+
+@pytest.mark.parametrize("shape", [(8, 600), (601, 9), (70, 131), (3, 67, 2, 23), (7, 4099)])
+def test_a_transposed_copy_keeps_every_bit(shape):
+    x = random.bits(shape, seed=1).view(np.float32)
+    for order in itertools.permutations(range(x.ndim)):
+        for view in (x.transpose(order), x[::-1].transpose(order), x[..., ::2].transpose(order)):
+            with calls.eager_threads():
+                copies = [transposing.contiguous(view, threads) for threads in (1, 3)]
+            assert all(y.flags.c_contiguous and y.tobytes() == view.tobytes() for y in copies)
 
 
 @pytest.mark.parametrize("layout", ["half", "interleaved"])

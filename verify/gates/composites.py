@@ -129,7 +129,15 @@ def _check_caching(findings: Findings, rng: np.random.Generator, length: int) ->
     "attention or its gradients.",
 )
 def masks(run: Run) -> Result:
-    findings, rng = Findings(), run.generator()
+    findings = Findings()
+    for name in ("fast", "soft"):  # One runs a kernel, and the other the recipe.
+        with engine(name):
+            _check_masks(findings, run)
+    return findings.result()
+
+
+def _check_masks(findings: Findings, run: Run) -> None:
+    rng = run.generator()
     for _ in range(run.size(2, 40)):
         for junk in (7.0, np.nan):
             length = int(rng.integers(2, 40))
@@ -140,4 +148,3 @@ def masks(run: Run) -> Result:
     _check_padding(findings, rng, 2, MATMUL_BLOCK + 300, 7.0)
     if run.full:
         _check_padding(findings, rng, MATMUL_BLOCK + 300, 2, 7.0)
-    return findings.result()

@@ -62,7 +62,7 @@ def long_rows_drift(patch, name):
         if kernel is probability.loss_gradient_rows and n > probability.BLOCK:
             arrays[-1][...] = flipped(arrays[-1])
 
-    after(patch, probability, "_share", drift)
+    after(patch, probability, "share", drift)
 
 
 def wrong_layout(patch, name):

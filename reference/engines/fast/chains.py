@@ -1,0 +1,164 @@
+"""A schedule of `masking.visible_product`, whose terms arrive a few at a time.
+
+A hidden term is zero, and is marked by a -0 in a matrix of probabilities. While b is finite the
+tile runs over such terms harmlessly. Only visible terms count toward a block of the chain, so each
+row's blocks end at places of their own: there, and where b is not finite, terms go one by one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from samebits.reference.engines.base import MATMUL_BLOCK
+from samebits.reference.engines.fast import scalars
+from samebits.reference.engines.fast.matmul import multiply_band, pack
+from samebits.reference.engines.fast.tile import COLUMNS, ROWS, Matrix
+from samebits.reference.native.compiler import inline, routine
+from samebits.reference.native.instructions import bit_length, canonical, float_bits
+from samebits.reference.native.memory import Floats, Longs
+
+HIDDEN = np.float32(-0.0)
+_HIDDEN_BITS, _EXPONENT = 0x8000_0000, 0x7F80_0000
+_ZERO = np.float32(0)
+_DEPTH = 256  # Terms taken at once.
+
+
+class Packed(NamedTuple):
+    """b, in the tile's panels."""
+
+    panels: Floats
+    depth: int
+    is_finite: bool
+
+
+class Chains(NamedTuple):
+    """For each row of the product, its totals, and then a subtree for each level of blocks."""
+
+    totals: Floats
+    counts: Longs  # Of each row's terms so far. Chains of one block need not keep count.
+    width: int  # In whole panels.
+    stride: int
+
+
+@inline
+def padded(n: int) -> int:
+    return (n + COLUMNS - 1) // COLUMNS * COLUMNS
+
+
+@inline
+def row_size(n: int, terms: int) -> int:
+    """What one row takes, for n columns and at most so many terms."""
+    return padded(n) * (1 + bit_length((terms - 1) // MATMUL_BLOCK))
+
+
+@inline
+def new(totals: Floats, counts: Longs, n: int, terms: int) -> Chains:
+    return Chains(totals, counts, padded(n), row_size(n, terms))
+
+
+@routine
+def packed(room: Floats, b: Matrix, depth: int, n: int) -> Packed:
+    """From b's first element, and the strides of its rows and columns."""
+    pack(room, (b[0], b[2], b[1]), n, depth)
+    largest = np.int32(0)
+    for i in range(padded(n) * depth):
+        largest = max(largest, np.int32(float_bits(room[i]) & _EXPONENT))
+    return Packed(room, depth, bool(largest != _EXPONENT))
+
+
+@routine
+def clear(chains: Chains, rows: int) -> None:
+    for row in range(rows):
+        chains.counts[row] = 0
+        for j in range(chains.width):
+            chains.totals[row * chains.stride + j] = _ZERO
+
+
+@inline
+def _end_block(totals: Floats, width: int, earlier: int) -> None:
+    """The totals become a subtree. There is one already for each set bit of `earlier`."""
+    level = 0
+    while earlier >> level & 1:
+        for j in range(width):
+            totals[j] = totals[(1 + level) * width + j] + totals[j]
+        level += 1
+    for j in range(width):
+        totals[(1 + level) * width + j], totals[j] = totals[j], _ZERO
+
+
+@routine
+def _one_by_one(
+    chains: Chains, row: int, depth: int, a: Floats, marks: Floats, along: int, b: Floats, size: int
+) -> None:
+    totals, count = chains.totals + row * chains.stride, chains.counts[row]
+    for k in range(depth):
+        if float_bits(marks[k * along]) != _HIDDEN_BITS:
+            if count and count % MATMUL_BLOCK == 0:
+                _end_block(totals, chains.width, count // MATMUL_BLOCK - 1)
+            factor, count = a[k * along], count + 1
+            for first in range(0, chains.width, COLUMNS):
+                terms, own = b + (first * size + k * COLUMNS), totals + first
+                for j in range(COLUMNS):
+                    own[j] = scalars.fma(factor, terms[j], own[j])
+    chains.counts[row] = count
+
+
+@routine
+def _count_in(counts: Longs, rows: int, depth: int, marks: Matrix) -> bool:
+    """Count the visible terms of these rows, unless a block might end among them."""
+    for i in range(rows):
+        if counts[i] and -counts[i] % MATMUL_BLOCK < depth:
+            return False
+    for i in range(rows):
+        row, visible = marks[0] + i * marks[1], np.int32(0)
+        for k in range(depth):
+            visible = np.int32(visible + (float_bits(row[k * marks[2]]) != _HIDDEN_BITS))
+        counts[i] += int(visible)
+    return True
+
+
+@routine
+def advance(
+    chains: Chains,
+    top: int,
+    bottom: int,
+    first: int,
+    last: int,
+    a: Matrix,
+    marks: Floats,
+    b: Packed,
+) -> None:
+    """Take terms `first` to `last` into rows `top` to `bottom`. `marks` has the strides of a."""
+    source, across, along = a
+    is_long = chains.stride > chains.width
+    for k in range(first, last, _DEPTH):
+        depth, panels = min(_DEPTH, last - k), b.panels + k * COLUMNS
+        for i in range(top, bottom, ROWS):
+            rows, at = min(ROWS, bottom - i), i * across + k * along
+            if b.is_finite and (
+                not is_long
+                or _count_in(chains.counts + i, rows, depth, (marks + at, across, along))
+            ):
+                band, home = (source + at, across, along), chains.totals + i * chains.stride
+                size = b.depth * COLUMNS
+                multiply_band(
+                    rows, chains.width, depth, band, panels, size, home, chains.stride, True
+                )
+            else:
+                for row in range(i, i + rows):
+                    at = row * across + k * along
+                    _one_by_one(chains, row, depth, source + at, marks + at, along, panels, b.depth)
+
+
+@routine
+def finish(chains: Chains, rows: int, n: int, result: Floats) -> None:
+    """Adding +0 settles the sign of a zero, which a hidden term may have changed."""
+    for row in range(rows):
+        totals, level = chains.totals + row * chains.stride, 0
+        earlier = max(chains.counts[row] - 1, 0) // MATMUL_BLOCK
+        while earlier >> level:
+            for j in range(n if earlier >> level & 1 else 0):
+                totals[j] = totals[(1 + level) * chains.width + j] + totals[j]
+            level += 1
+        for j in range(n):
+            result[row * n + j] = canonical(totals[j] + _ZERO)

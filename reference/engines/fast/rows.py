@@ -1,0 +1,70 @@
+"""What the kernels that work a row at a time share: its sum, and sharing rows among threads.
+
+A row is summed in aligned blocks, which are subtrees, so the only scratch memory is on the stack.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from samebits.reference.engines.fast.engine import FastEngine
+from samebits.reference.engines.fast.reduce import _sum_block
+from samebits.reference.native.compiler import inline, routine
+from samebits.reference.native.instructions import canonical, stack
+from samebits.reference.native.kernel import Kernel
+from samebits.reference.native.memory import Array, Floats
+from samebits.reference.native.transposing import contiguous
+
+BLOCK = 512
+
+new_block = stack(Floats, BLOCK)
+new_levels = stack(Floats, 64)
+
+
+@routine
+def add_block(levels: Floats, first: int, terms: Floats, count: int) -> None:
+    """Take in the block at `first`. `levels` has a subtree for each set bit of the blocks done."""
+    total, level = _sum_block(terms, count), 0
+    while (first // BLOCK) >> level & 1:
+        total, level = levels[level] + total, level + 1
+    levels[level] = total
+
+
+@inline
+def total_of(levels: Floats, n: int) -> np.float32:
+    blocks, total, level = (n + BLOCK - 1) // BLOCK, np.float32(-0.0), 0
+    while blocks >> level:
+        if blocks >> level & 1:
+            total = levels[level] + total
+        level += 1
+    return canonical(total)
+
+
+def summed(term: Callable[..., np.float32]) -> Callable[..., np.float32]:
+    """From `term(i, *arguments)`, the compiled `total(n, *arguments)`: its sum over `range(n)`."""
+    each = inline(term)
+
+    def total(n: int, *arguments: Any) -> np.float32:
+        levels, terms = new_levels(), new_block()
+        for first in range(0, n, BLOCK):
+            count = min(BLOCK, n - first)
+            for i in range(count):
+                terms[i] = each(first + i, *arguments)
+            add_block(levels, first, terms, count)
+        return total_of(levels, n)
+
+    total.__qualname__ = f"total_of_{term.__name__}"  # Closures need symbols of their own.
+    return routine(total)
+
+
+@summed
+def dot(i: int, a: Floats, b: Floats) -> np.float32:
+    return a[i] * b[i]
+
+
+def share(e: FastEngine, kernel: Kernel, rows: int, n: int, cost: int, *arrays: Array) -> None:
+    """`cost` is an element's, roughly, in picoseconds. The results are contiguous already."""
+    if rows:
+        flat = [*map(contiguous, arrays)]
+        e.share(lambda start, stop: kernel(start, stop, n, *flat), rows, rows * n * cost // 1000)
