@@ -66,18 +66,22 @@ class _Heads(NamedTuple):
         for index in np.ndindex(self.q.shape[:-3]):
             yield index, _Heads._make(None if x is None else _piece(x, index) for x in self)
 
-    def _levelled_bias(self, e: Engine) -> Array:
-        """Less each row's largest, since an offset would round the scores' digits away."""
+    def _level(self, e: Engine) -> Array:
+        """Each row's largest bias, which is taken off: it would round the scores' digits away."""
         if self.bias is None:
             return NEGATIVE_ZERO
         lowest = e.constant(-np.inf)
         seen = self.bias if self.visible is None else e.where(self.visible, self.bias, lowest)
-        return e.sub(self.bias, e.max(seen, (seen.ndim - 1,)))
+        return e.max(seen, (seen.ndim - 1,))
 
-    def probabilities(self, e: Engine, scale: Array) -> tuple[Array, Array | None]:
-        """softmax over the visible keys, and which those are: none, if all of them score -inf."""
+    def probabilities(self, e: Engine, scale: Array) -> tuple[Array, Array | None, Array]:
+        """softmax over the visible keys; which those are; and the largest score, less its level.
+
+        None is visible, if all of them score -inf.
+        """
         dots, lowest, visible = e.matmul(self.q, self.k.mT), e.constant(-np.inf), self.visible
-        scores = e.fma(dots, scale, self._levelled_bias(e))
+        bias = NEGATIVE_ZERO if self.bias is None else e.sub(self.bias, self._level(e))
+        scores = e.fma(dots, scale, bias)
         scores = scores if visible is None else e.where(visible, scores, lowest)
         top = e.max(scores, (scores.ndim - 1,))
         alive = top.view(np.uint32) != _MINUS_INFINITY
@@ -86,15 +90,19 @@ class _Heads(NamedTuple):
         elif visible is not None and (visible.any(-1, keepdims=True) > alive).any():
             visible = visible & alive
         weights = shifted_exp(e, scores, top)
-        return _shown(e, e.div(weights, visible_sum(e, weights, visible)), visible), visible
+        return _shown(e, e.div(weights, visible_sum(e, weights, visible)), visible), visible, top
 
-    def output(self, e: Engine, scale: Array) -> Array:
-        p, visible = self.probabilities(e, scale)
+    def output(self, e: Engine, scale: Array, peaks: Array | None) -> Array:
+        p, visible, top = self.probabilities(e, scale)
+        if peaks is not None:
+            alive = top.view(np.uint32) != _MINUS_INFINITY
+            peaks[..., :1] = only_where(e, alive, e.add(top, self._level(e)))
+            peaks[..., 1:] = e.where(alive, e.max(p, (p.ndim - 1,)), e.constant(1))
         return visible_product(e, p, self.v, visible)
 
     def gradients(self, e: Engine, scale: Array, g: Array) -> tuple[Array, ...]:
         """Those of q, k, v and the scores. The forward pass kept no probabilities."""
-        p, visible = self.probabilities(e, scale)
+        p, visible, _ = self.probabilities(e, scale)
         of_p = e.matmul(g, self.v.mT)
         average = visible_sum(e, e.mul(of_p, p), visible)
         of_scores = _shown(e, e.run(_score_gradient, of_p, p, average), visible)
@@ -146,18 +154,30 @@ def _key_heads(k: Array) -> int:
 
 
 @fused(kernels.attend, kernels.serves)
-def _attend(
-    e: Engine, q: Array, k: Array, v: Array, mask: Array | None, causal: bool, scale: Array
+def attend(
+    e: Engine,
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    causal: bool,
+    scale: Array,
+    peaks: Array | None,
 ) -> Array:
+    """`peaks`, a contiguous [..., queries, 2], gets each query's largest score and probability.
+
+    For a query that sees no key they are 0 and 1.
+    """
     heads = _heads(q, k, v, mask, causal)
+    peaks = None if peaks is None else peaks.reshape(*heads.q.shape[:-1], 2)
     y = np.empty((*heads.q.shape[:-1], v.shape[-1]), FLOAT32)
     for index, piece in heads.pieces():
-        y[index] = piece.output(e, scale)
+        y[index] = piece.output(e, scale, None if peaks is None else peaks[index])
     return y.reshape(*q.shape[:-1], v.shape[-1])
 
 
 @fused(kernels.gradients, kernels.serves)
-def _gradients(
+def gradients(
     e: Engine,
     q: Array,
     k: Array,
@@ -203,6 +223,10 @@ def _default_scale(e: Engine, features: int) -> Array:
     return e.rsqrt(e.constant(features))
 
 
+def factor_for(e: Engine, q: Array, scale: float | None) -> Array:
+    return _default_scale(e, q.shape[-1]) if scale is None else e.constant(number("scale", scale))
+
+
 @op(_attention_shape)
 def attention(
     e: Engine,
@@ -220,10 +244,10 @@ def attention(
     the queries are the last positions. A query that sees no key gives zeros. The default scale is
     1 / sqrt(features).
     """
-    factor = _default_scale(e, q.shape[-1]) if scale is None else e.constant(number("", scale))
+    factor = factor_for(e, q, scale)
 
-    def gradients(e: Engine, g: Array) -> Sequence[Array]:
-        find = partial(_gradients, e, q, k, v, mask, causal, factor, g)
+    def shares(e: Engine, g: Array) -> Sequence[Array]:
+        find = partial(gradients, e, q, k, v, mask, causal, factor, g)
         return _Shares(find) if mask is not None and mask.dtype == FLOAT32 else find(False)
 
-    return _attend(e, q, k, v, mask, causal, factor), gradients
+    return attend(e, q, k, v, mask, causal, factor, None), shares

@@ -5,7 +5,7 @@ import math
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import Engine
 from samebits.reference.native.memory import Array
-from samebits.reference.ops.op import Inferred, Operand, Shaped, Traced, op
+from samebits.reference.ops.op import Inferred, Operand, Shape, Shaped, Traced, op
 from samebits.reference.ops.rules import integer
 from samebits.reference.ops.windows import Pair, Windows, in_chunks, unfolded
 
@@ -40,6 +40,62 @@ def _matrices(x: Array, rows: int, columns: int) -> Array:
     return x.reshape(*x.shape[:rows], *lengths)
 
 
+class Convolution:
+    """For images and filters of these shapes. No chunk cuts a chain: none is along a summed axis."""
+
+    def __init__(
+        self, x: Shape, weight: Shape, stride: Pair, padding: Pair, dilation: Pair, groups: int
+    ) -> None:
+        self._windows, self._weight = Windows(x, weight[2:], stride, padding, dilation), weight
+        self._images = (x[0], groups, weight[1], *x[2:])
+        self._filters = (groups, weight[0] // groups, weight[1], math.prod(weight[2:]))
+        self._outputs = (x[0], groups, weight[0] // groups, math.prod(self._windows.grid))
+
+    def forward(self, e: Engine, x: Array, weight: Array) -> Array:
+        windows, images, filters = (
+            self._windows,
+            x.reshape(self._images),
+            weight.reshape(self._filters),
+        )
+
+        def products(image: slice, group: slice) -> Array:
+            seen = unfolded(e, windows, images[image, group], False)
+            return e.matmul(_matrices(filters[group], 1, 2), _matrices(seen, 2, 5))
+
+        y = in_chunks(products, self._outputs, 2, weight.shape[1] * windows.footprint)
+        return y.reshape(len(x), len(weight), *windows.grid)
+
+    def input_gradient(self, e: Engine, g: Array, weight: Array) -> Array:
+        windows, filters, by_group = (
+            self._windows,
+            weight.reshape(self._filters),
+            g.reshape(self._outputs),
+        )
+
+        def folded(image: slice, group: slice, channel: slice) -> Array:
+            taps = filters[group, :, channel]
+            shares = e.matmul(_matrices(taps, 1, 2).mT, by_group[image, group])
+            shape = (*shares.shape[:2], taps.shape[2], *windows.kernel, *windows.grid)
+            return windows.fold(e, shares.reshape(shape))
+
+        return in_chunks(folded, self._images, 3, windows.footprint).reshape(windows.shape)
+
+    def weight_gradient(self, e: Engine, g: Array, x: Array) -> Array:
+        (groups, outputs, channels, area), windows = self._filters, self._windows
+        images = x.reshape(self._images)
+        by_filter = g.swapaxes(0, 1).reshape(groups, outputs, len(x) * self._outputs[3])
+
+        def chains(group: slice, channel: slice) -> Array:
+            seen = unfolded(e, windows, images[:, group, channel], True)
+            sums = e.matmul(by_filter[group], _matrices(seen, 1, 4).mT)
+            return sums.reshape(len(seen), outputs, seen.shape[1], area).swapaxes(1, 2)
+
+        # A chunk may be as large as g, which each of them reads: thinner products are slow.
+        shape = (groups, channels, outputs, area)
+        by_channel = in_chunks(chains, shape, 2, len(x) * windows.footprint, room=g.size)
+        return by_channel.swapaxes(1, 2).reshape(self._weight)
+
+
 @op(_conv2d_shape)
 def conv2d(
     e: Engine,
@@ -52,45 +108,10 @@ def conv2d(
     groups: int = 1,
 ) -> Traced:
     """PyTorch's conv2d. Each element is `matmul`'s chain over (channel, row, column)."""
-    windows = Windows(x.shape, weight.shape[2:], stride, padding, dilation)
-    batch, outputs, places = len(x), len(weight) // groups, math.prod(windows.grid)
-    channels, area = weight.shape[1], math.prod(windows.kernel)
-    grouped = (batch, groups, channels, *x.shape[2:])
-    images, filters = x.reshape(grouped), weight.reshape(groups, outputs, channels, area)
-
-    # No chunk cuts a chain: each is along axes that its product does not sum over.
-    def products(image: slice, group: slice) -> Array:
-        seen = unfolded(e, windows, images[image, group], False)
-        return e.matmul(_matrices(filters[group], 1, 2), _matrices(seen, 2, 5))
-
-    def input_gradient(e: Engine, g: Array) -> Array:
-        by_group = g.reshape(batch, groups, outputs, places)
-
-        def folded(image: slice, group: slice, channel: slice) -> Array:
-            taps = filters[group, :, channel]
-            shares = e.matmul(_matrices(taps, 1, 2).mT, by_group[image, group])
-            shape = (*shares.shape[:2], taps.shape[2], *windows.kernel, *windows.grid)
-            return windows.fold(e, shares.reshape(shape))
-
-        return in_chunks(folded, grouped, 3, windows.footprint).reshape(windows.shape)
-
-    def weight_gradient(e: Engine, g: Array) -> Array:
-        by_filter = g.swapaxes(0, 1).reshape(groups, outputs, batch * places)
-
-        def chains(group: slice, channel: slice) -> Array:
-            seen = unfolded(e, windows, images[:, group, channel], True)
-            sums = e.matmul(by_filter[group], _matrices(seen, 1, 4).mT)
-            return sums.reshape(len(seen), outputs, seen.shape[1], area).swapaxes(1, 2)
-
-        # A chunk may be as large as g, which each of them reads: thinner products are slow.
-        shape = (groups, channels, outputs, area)
-        by_channel = in_chunks(chains, shape, 2, batch * windows.footprint, room=g.size)
-        return by_channel.swapaxes(1, 2).reshape(weight.shape)
-
-    y = in_chunks(products, (batch, groups, outputs, places), 2, channels * windows.footprint)
-    y = y.reshape(batch, len(weight), *windows.grid)
+    convolution = Convolution(x.shape, weight.shape, stride, padding, dilation, groups)
+    y = convolution.forward(e, x, weight)
     return y if bias is None else e.add(y, bias[:, None, None]), (
-        input_gradient,
-        weight_gradient,
+        lambda e, g: convolution.input_gradient(e, g, weight),
+        lambda e, g: convolution.weight_gradient(e, g, x),
         lambda e, g: e.sum(g, (0, 2, 3)).reshape(-1),
     )

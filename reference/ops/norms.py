@@ -32,16 +32,16 @@ def _input_gradient(
 
 
 @formula()
-def _unit(e: Engine, x: Any, prescale: Any, rough: Any, fine: Any, inverse: Any) -> Any:
+def unit_value(e: Engine, x: Any, prescale: Any, rough: Any, fine: Any, inverse: Any) -> Any:
     """x, centred or not, over its root mean square."""
     return e.mul(e.sub(e.sub(e.mul(x, prescale), rough), fine), inverse)
 
 
-_unit_of = _unit.function
+_unit_of = unit_value.function
 
 
 def _statistics(e: Engine, x: Array, axes: Axes, is_centred: bool, eps: Array) -> Array:
-    """`_unit`'s four operands, and `scale`: the root mean square is 1 / (inverse * scale)."""
+    """`unit_value`'s four operands, and `scale`: the root mean square is 1 / (inverse * scale)."""
     floor = e.sqrt(eps)
     rows = Centred(e, x, axes, floor) if is_centred else Scaled(e, x, axes, floor)
     scale, means = rows.scale, [np.zeros_like(rows.scale)] * 2
@@ -53,7 +53,7 @@ def _statistics(e: Engine, x: Array, axes: Axes, is_centred: bool, eps: Array) -
 
 
 @fused(kernels.normalise, kernels.serves)
-def _normalise(
+def normalise(
     e: Engine,
     x: Array,
     axes: Axes,
@@ -62,16 +62,16 @@ def _normalise(
     bias: Array | None,
     eps: Array,
 ) -> tuple[Array, Array]:
-    """The result, and the statistics from which the gradients find its `_unit` again."""
+    """The result, and the statistics from which the gradients find its `unit_value` again."""
     kept = _statistics(e, x, axes, is_centred, eps)
-    return _affine(e, e.run(_unit, x, *kept[:4]), weight, bias), kept
+    return affine(e, e.run(unit_value, x, *kept[:4]), weight, bias), kept
 
 
 @fused(kernels.input_gradient, kernels.serves)
-def _of_input(
+def of_input(
     e: Engine, x: Array, axes: Axes, is_centred: bool, weight: Array | None, kept: Array, g: Array
 ) -> Array:
-    unit, count = e.run(_unit, x, *kept[:4]), count_of(e, g, axes)
+    unit, count = e.run(unit_value, x, *kept[:4]), count_of(e, g, axes)
     h = g if weight is None else e.mul(g, weight)
     shift = e.div(e.sum(h, axes), count) if is_centred else e.constant(0)
     slant = e.div(e.sum(e.mul(h, unit), axes), count)
@@ -86,7 +86,7 @@ def _weight_term(
 
 
 @fused(kernels.weight_gradient, kernels.is_layer)
-def _of_weight(e: Engine, x: Array, axes: Axes, kept: Array, g: Array) -> Array:
+def of_weight(e: Engine, x: Array, axes: Axes, kept: Array, g: Array) -> Array:
     """Summed over what shares a weight: a layer's rows, or each channel of a batch."""
     terms = e.run(_weight_term, g, x, *kept[:4])
     return e.sum(terms, tuple(range(x.ndim - 1)) if axes == (x.ndim - 1,) else axes)
@@ -102,15 +102,15 @@ def _normalised(
     eps: float,
 ) -> tuple[Array, Rule, Rule]:
     """The result, and the rules of x and the weight."""
-    y, kept = _normalise(e, x, axes, is_centred, weight, bias, _eps(e, eps))
+    y, kept = normalise(e, x, axes, is_centred, weight, bias, _eps(e, eps))
     return (
         y,
-        lambda e, g: _of_input(e, x, axes, is_centred, weight, kept, g),
-        lambda e, g: _of_weight(e, x, axes, kept, g),
+        lambda e, g: of_input(e, x, axes, is_centred, weight, kept, g),
+        lambda e, g: of_weight(e, x, axes, kept, g),
     )
 
 
-def _affine(e: Engine, unit: Array, weight: Array | None, bias: Array | None) -> Array:
+def affine(e: Engine, unit: Array, weight: Array | None, bias: Array | None) -> Array:
     if weight is None:
         return unit if bias is None else e.add(unit, bias)
     return e.mul(unit, weight) if bias is None else e.fma(unit, weight, bias)
@@ -143,15 +143,15 @@ def layer_norm(
     e: Engine, x: Operand, weight: Operand = None, bias: Operand = None, eps: float = 1e-5
 ) -> Traced:
     """(x - mean) / sqrt(variance + eps) * weight + bias, over the last axis."""
-    y, of_x, of_weight = _normalised(e, x, (x.ndim - 1,), True, weight, bias, eps)
-    return y, (of_x, of_weight, lambda e, g: g)
+    y, x_rule, weight_rule = _normalised(e, x, (x.ndim - 1,), True, weight, bias, eps)
+    return y, (x_rule, weight_rule, lambda e, g: g)
 
 
 @op(lambda x, weight, eps: _layer_norm_shape(x, weight, None, eps))
 def rms_norm(e: Engine, x: Operand, weight: Operand = None, eps: float = 1e-6) -> Traced:
     """x / sqrt(mean(x * x) + eps) * weight, over the last axis."""
-    y, of_x, of_weight = _normalised(e, x, (x.ndim - 1,), False, weight, None, eps)
-    return y, (of_x, of_weight)
+    y, x_rule, weight_rule = _normalised(e, x, (x.ndim - 1,), False, weight, None, eps)
+    return y, (x_rule, weight_rule)
 
 
 def _require_channels(x: Shaped, **vectors: Shaped | None) -> None:
@@ -227,11 +227,11 @@ def batch_norm(
         for vector in (weight, bias, mean, var)
     )
     if mean is None:
-        y, of_x, of_weight = _normalised(e, x, _all_but_channels(x), True, weight, bias, eps)
-        return y, (of_x, lambda e, g: of_weight(e, g).reshape(-1), _channel_sums, None, None)
+        y, x_rule, weight_rule = _normalised(e, x, _all_but_channels(x), True, weight, bias, eps)
+        return y, (x_rule, lambda e, g: weight_rule(e, g).reshape(-1), _channel_sums, None, None)
     unit, rules = _with_given_statistics(e, x, weight, mean, var, _eps(e, eps))
     rules[1:1] = lambda e, g: _channel_sums(e, e.mul(g, unit)), _channel_sums
-    return _affine(e, unit, weight, bias), rules
+    return affine(e, unit, weight, bias), rules
 
 
 def _channel_size(x: Shaped) -> int:

@@ -27,26 +27,29 @@ def _softmax_gradient(e: Engine, g: Any, y: Any, average: Any) -> Any:
     return e.mul(y, e.sub(g, average))
 
 
+def _is_last(x: Array, *rest: Any) -> bool:
+    """Along another axis, the primitives vectorise across rows, and need no transposed copy."""
+    return bool(rest[-1] == x.ndim - 1)
+
+
+@fused(kernels.softmax, _is_last)
 def _normalise(e: Engine, x: Array, axis: int) -> Array:
     weights = shifted_exp(e, x, e.max(x, (axis,)))
     return e.div(weights, e.sum(weights, (axis,)))
 
 
-def _pull_back(e: Engine, g: Array, y: Array, axis: int) -> Array:
+@fused(kernels.softmax_gradient, _is_last)
+def pull_back(e: Engine, g: Array, y: Array, axis: int) -> Array:
+    """softmax's gradient, from its result."""
     return e.run(_softmax_gradient, g, y, e.sum(e.mul(g, y), (axis,)))
-
-
-_ALONG_ROWS = fused(kernels.softmax)(_normalise), fused(kernels.softmax_gradient)(_pull_back)
 
 
 @op(_softmax_shape)
 def softmax(e: Engine, x: Operand, axis: int = -1) -> Traced:
     """exp(x) / sum(exp(x)) along an axis. A row that holds NaN or +inf, or only -inf, is NaN."""
     axis = one_axis(axis, x.shape)
-    # Along another axis, the primitives vectorise across rows, and need no transposed copy.
-    forward, backward = _ALONG_ROWS if axis == x.ndim - 1 else (_normalise, _pull_back)
-    y = forward(e, x, axis)
-    return y, (lambda e, g: backward(e, g, y, axis),)
+    y = _normalise(e, x, axis)
+    return y, (lambda e, g: pull_back(e, g, y, axis),)
 
 
 @formula(constants=1)

@@ -33,7 +33,7 @@ def adam(
     return e.fma(e.neg(rate), direction, plus_scaled(e, p, e.neg(decoupled), p)), m, v
 
 
-def _power(base: float, exponent: int) -> float:
+def power(base: float, exponent: int) -> float:
     """Square and multiply, from the lowest bit. `**` would call libm, which differs by platform."""
     result = 1.0
     while exponent:
@@ -77,7 +77,7 @@ class Adam(Optimizer):
         settings, step = self._settings[key], self._state[key]["step"]
         first, second = settings["betas"]
         averages = first, 1 - first, second, 1 - second
-        rate, correction = lr / (1 - _power(first, step)), 1 / (1 - _power(second, step))
+        rate, correction = lr / (1 - power(first, step)), 1 / (1 - power(second, step))
         numbers = *self._decays(lr, settings["weight_decay"]), *averages, settings["eps"], rate
         return [*map(e.constant, numbers), e.sqrt(e.constant(correction))]
 

@@ -162,8 +162,11 @@ def _open_out(row: Floats, sight: _Sight, count: int, left: int, right: int, fil
 
 @routine
 def _normalise(row: Floats, sight: _Sight, scale: np.float32, z: Floats) -> int:
-    """From dots to closed-up probabilities, and their count: 0 if the query sees nothing."""
-    dots, n = row + sight.first, sight.last - sight.first
+    """From dots to closed-up probabilities, and their count: 0 if the query sees nothing.
+
+    Otherwise it leaves the largest score in z[0].
+    """
+    dots, n, level = row + sight.first, sight.last - sight.first, np.float32(-0.0)
     if sight.visible == 0:
         return 0
     if sight.mask_size == _FLOAT_MASK:
@@ -179,6 +182,7 @@ def _normalise(row: Floats, sight: _Sight, scale: np.float32, z: Floats) -> int:
     if float_bits(top) == _MINUS_INFINITY:
         return 0
     probability.softmax_row(dots, z, top, sight.visible)
+    z[0] = top + level
     return sight.visible
 
 
@@ -193,8 +197,10 @@ def attend_blocks(
     mask: Longs,
     scale: Floats,
     result: Floats,
+    peaks: Longs,
     room: Longs,
 ) -> None:
+    """`peaks` holds the address for each query's largest score and probability, or 0."""
     job, spans = _job(sizes), _spans()
     keys, p, z = floats_at(room[0]), floats_at(room[1]), floats_at(room[2])
     values = chains.Packed(floats_at(room[3]), job.keys, True)
@@ -213,7 +219,12 @@ def attend_blocks(
         _dots(p, job.pitch, _matrix(q, job, head, 1, top), rows, job.features, keys, left, right)
         for i in range(rows):
             sight, row = _sight(job, mask, head, top + i, spans + 3 * i), p + i * job.pitch
-            _open_out(row, sight, _normalise(row, sight, scale[0], z), left, right, HIDDEN)
+            count = _normalise(row, sight, scale[0], z)
+            if peaks[0]:
+                peak = floats_at(peaks[0]) + 2 * (head * job.queries + top + i)
+                peak[0] = z[0] if count else np.float32(0)
+                peak[1] = _max_block(row + sight.first, count) if count else np.float32(1)
+            _open_out(row, sight, count, left, right, HIDDEN)
         chains.clear(of_y, rows)
         chains.advance(of_y, 0, rows, left, right, (p, job.pitch, 1), p, values)
         chains.finish(of_y, rows, job.values, result + (head * job.queries + top) * job.values)
@@ -331,16 +342,32 @@ def _room(job: _Job, *sizes: int) -> tuple[Array, ...]:
 
 
 def attend(
-    e: FastEngine, q: Array, k: Array, v: Array, mask: Array | None, causal: bool, scale: Array
+    e: FastEngine,
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    causal: bool,
+    scale: Array,
+    peaks: Array | None,
 ) -> Array:
-    if mask is None and q.shape[-2] == 1:
+    if mask is None and peaks is None and q.shape[-2] == 1:
         return _attend_once(e, q, k, v, scale).reshape(*q.shape[:-1], v.shape[-1])
     job, operands = _prepared(q, k, v, mask, causal)
     y = np.empty((*q.shape[:-1], job.values), FLOAT32)
     sizes = job.keys * padded(job.values), QUERIES * chains.row_size(job.values, job.keys)
 
     def work(start: int, stop: int) -> None:
-        attend_blocks(start, stop, tuple(job), *operands, scale, y, _room(job, *sizes))
+        attend_blocks(
+            start,
+            stop,
+            tuple(job),
+            *operands,
+            scale,
+            y,
+            (0 if peaks is None else peaks,),
+            _room(job, *sizes),
+        )
 
     pieces = math.prod(q.shape[:-2]) * -(-job.queries // QUERIES)
     e.share(work, pieces, (q.size + y.size) * job.keys // _FMAS_PER_NANOSECOND)

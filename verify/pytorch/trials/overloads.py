@@ -117,5 +117,7 @@ def calls() -> dict[Overload, list[Call]]:
     for op in computed():
         relatives = sampled.get(passing.base_name(op), [])
         own = [call for call in relatives if call.op is op]
-        found[op] = own or [call for call, _ in zip(_other_forms(op, relatives), range(3), strict=False)]
+        found[op] = own or [
+            call for call, _ in zip(_other_forms(op, relatives), range(3), strict=False)
+        ]
     return found

@@ -61,7 +61,9 @@ def _pointwise(make: Inputs) -> Iterator[Any]:
 
 def _activations(make: Inputs) -> Iterator[Any]:
     x = make.normal(6, 4, 3).permute(2, 1, 0)
-    plain = "elu gelu glu hardshrink hardsigmoid hardswish logsigmoid mish rrelu selu silu softshrink"
+    plain = (
+        "elu gelu glu hardshrink hardsigmoid hardswish logsigmoid mish rrelu selu silu softshrink"
+    )
     yield from (getattr(F, name)(x) for name in plain.split())
     yield from (F.celu(x, 0.7), F.gelu(x, approximate="tanh"), F.hardtanh(x, -0.3, 2))
     yield from (F.leaky_relu(x, 0.2), F.prelu(x, make.normal(4)), F.softplus(x, 2, 3))
@@ -106,7 +108,9 @@ def _norms(make: Inputs) -> Iterator[Any]:
     stats = make.normal(4).detach(), make.unit(4).detach()
     for training in (True, False):
         yield F.batch_norm(last if training else x, *stats, weight, bias, training, 0.3)
-        yield aten._native_batch_norm_legit(x, weight, bias, *map(torch.clone, stats), training, 0.3, 0.1)[0]
+        yield aten._native_batch_norm_legit(
+            x, weight, bias, *map(torch.clone, stats), training, 0.3, 0.1
+        )[0]
     yield aten._native_batch_norm_legit.no_stats(x, weight, bias, True, 0.3, 0.1)[0]
     yield aten._native_batch_norm_legit_no_training(x, weight, bias, *stats, 0.3, 0.1)[0]
     yield aten._batch_norm_with_update(x, weight, bias, *map(torch.clone, stats), 0.3, 0.1)[0]
@@ -157,7 +161,12 @@ def _windows(make: Inputs) -> Iterator[Any]:
 
 
 def _scatters(make: Inputs) -> Iterator[Any]:
-    x, terms, rows, places = make.normal(4, 3), make.normal(9, 3), make.below(4, 9), make.below(4, 9, 3)
+    x, terms, rows, places = (
+        make.normal(4, 3),
+        make.normal(9, 3),
+        make.below(4, 9),
+        make.below(4, 9, 3),
+    )
     yield from (x.index_add(0, rows, terms, alpha=2), x.scatter_add(0, places, terms))
     yield from (x.index_put((rows,), terms, True), x.put(places, terms, True), x[rows])
     yield aten._unsafe_index_put(x.detach(), [rows], terms.detach(), True)
@@ -181,7 +190,12 @@ def _moves(make: Inputs) -> Iterator[Any]:
     yield from (getattr(x, name)(x[0]) for name in ("eq", "ne", "lt", "le", "gt", "ge"))
     yield from (x.index_fill(0, order[:2], 0.1), x.clone().fill_(0.1), F.pad(x, (1, 2), value=0.1))
     yield from (torch.full((3,), 0.1), torch.full_like(x, 0.1), x.new_full((3,), 0.1))
-    yield from (torch.scalar_tensor(0.1), x.scatter(0, order[:, None], x[:, :1]), x.sort(), x.topk(2))
+    yield from (
+        torch.scalar_tensor(0.1),
+        x.scatter(0, order[:, None], x[:, :1]),
+        x.sort(),
+        x.topk(2),
+    )
     yield from (x.index_copy(0, order, x), x.index_put((order,), x), x.put(order, x[:, 0]))
     yield from (x.detach().clone().resize_(2, 3), x.detach().clone().resize_as_(whole.T.float()))
     yield from (torch.arange(-1, 2, 0.3), torch.arange(5.0), aten.arange(1.0, 4), aten.range(0, 2))

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from samebits.reference import engines, ops, pointwise
-from samebits.reference.optim.adam import _power as power
+from samebits.reference.optim.adam import power
 from samebits.verify.pytorch.bridge import arrays, passing
 from samebits.verify.pytorch.bridge.mapping import constant, steers
 from samebits.verify.pytorch.interception import Overload, Proceed

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from samebits.reference import engines, ops, pointwise
-from samebits.reference.ops import probability
+from samebits.reference.ops import attending, probability
 from samebits.verify.pytorch.bridge import arrays
 from samebits.verify.pytorch.bridge.mapping import Real, Stored, axes_of, maps, one_pass
 from samebits.verify.pytorch.bridge.refusals import Refusal
@@ -26,7 +26,7 @@ def _safe_softmax(x: Real, /, dim: int) -> Any:
 @maps("_softmax_backward_data", ignores=["input_dtype"])
 def _softmax_backward(g: Real, y: Real, /, dim: int) -> Any:
     g, y = np.atleast_1d(g, y)
-    return probability._pull_back(engines.current(), g, y, dim % y.ndim)
+    return probability.pull_back(engines.current(), g, y, dim % y.ndim)
 
 
 @maps("_log_softmax", ignores=["half_to_float"])
@@ -65,20 +65,10 @@ def _attention(
     attn_mask: Stored,
     scale: float | None,
 ) -> Any:
-    options = _attention_options(q, k, dropout_p, is_causal, attn_mask, scale)
-    return ops.attention(q, k, v, *options), _log_totals(q, k, *options)
-
-
-def _log_totals(q: Any, k: Any, mask: Any, causal: bool, scale: float | None) -> Any:
-    k = np.repeat(k, q.shape[1] // k.shape[1], axis=1)
-    scale = ops.rsqrt(q.shape[-1]) if scale is None else scale
-    scores = ops.mul(ops.matmul(q, k.mT), scale)
-    if mask is not None:
-        scores = ops.where(mask, scores, -np.inf) if mask.dtype == bool else ops.add(scores, mask)
-    if causal:
-        scores = ops.where(np.tri(q.shape[-2], dtype=bool), scores, -np.inf)
-    y = ops.logsumexp(scores, -1)
-    return ops.where(ops.equal(y, -np.inf), 0, y)
+    options = _attention_options(q, k, v, dropout_p, is_causal, attn_mask, scale)
+    peaks = np.empty((*q.shape[:-1], 2), np.float32)
+    y = attending.attend(engines.current(), q, k, v, *options, peaks)
+    return y, ops.sub(peaks[..., 0], ops.log(peaks[..., 1]))  # The scores' logsumexp.
 
 
 @maps("_scaled_dot_product_flash_attention_for_cpu_backward", ignores=["out", "logsumexp"])
@@ -93,6 +83,6 @@ def _attention_backward(
     attn_mask: Stored,
     scale: float | None,
 ) -> Any:
-    options = _attention_options(q, k, dropout_p, is_causal, attn_mask, scale)
-    e = engines.current()
-    return tuple(ops.attention.recipe(e, q, k, v, *options)[1](e, g)[:3])
+    options = _attention_options(q, k, v, dropout_p, is_causal, attn_mask, scale)
+    g = np.broadcast_to(g, (*q.shape[:-1], v.shape[-1]))
+    return tuple(attending.gradients(engines.current(), q, k, v, *options, g, False))
