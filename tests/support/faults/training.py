@@ -7,7 +7,7 @@ from samebits.reference import Tensor, checkpoint, files, optim, random, tape
 from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.optim import clipping, packed, schedules
 from samebits.reference.optim.base import Optimizer
-from samebits.verify import gradients
+from samebits.verify.gradients import elements
 
 
 def wrong_rate(patch, name):
@@ -85,7 +85,7 @@ def detach_forgets_the_version(patch, name):
 
 
 def lenient_gradcheck(patch, name):
-    patch.setattr(gradients, "_OWN_ROUNDING", 5e-3)
+    patch.setattr(elements, "_OWN_ROUNDING", 5e-3)
 
 
 def saves_the_wrong_draw(patch, name):
