@@ -32,7 +32,7 @@ _TOTAL_BOUND = 2e-6
 def _models(run: Run, rounds: int) -> Iterator[llama.Llama]:
     for seed in range(run.seed, run.seed + rounds):
         yield llama.fixture(seed)
-        yield tiny.varied(goldens.UNUSUAL, seed)
+        yield tiny.varied(goldens.unusual(), seed)
 
 
 def _text(rng: np.random.Generator, model: llama.Llama, length: int) -> Array:
@@ -125,7 +125,7 @@ def engines(run: Run) -> Result:
     )
     settings: list[tuple[int, str | None]] = [(threads, None) for threads in (1, 2, 3, 7)]
     settings += [(2, mode) for mode in calls.FLOAT_MODES]
-    for seed, config in enumerate([tiny.config(), goldens.UNUSUAL] * run.size(1, 6) + [wide]):
+    for seed, config in enumerate([tiny.config(), goldens.unusual()] * run.size(1, 6) + [wide]):
         prompt = rng.integers(0, config.vocabulary, int(rng.integers(5, 30)))
         with engine("soft"):
             wanted = _decoded(config, seed, prompt)
@@ -215,7 +215,7 @@ def _their_settings(config: llama.Config, scaling: dict[str, Any] | None = None)
 def _twins() -> Iterator[tuple[llama.Config, dict[str, Any] | None]]:
     """Our settings, and what transformers calls their RoPE scaling."""
     yield tiny.config(), None
-    linear = replace(goldens.UNUSUAL, rope_factors=())
+    linear = replace(goldens.unusual(), rope_factors=())
     yield linear, {"rope_type": "linear", "factor": linear.rope_scale}
     plain = replace(tiny.config(), key_heads=4, rope_base=5e5)
     llama3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 64}

@@ -100,7 +100,7 @@ def _foreign_settings() -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     needs=("gguf",),
 )
 def export(run: Run) -> Result:
-    findings, unusual = Findings(), tiny.varied(goldens.UNUSUAL, run.seed)
+    findings, unusual = Findings(), tiny.varied(goldens.unusual(), run.seed)
     models = {"trained": goldens.train()[0], "fixture": llama.fixture(run.seed), "unusual": unusual}
     with _scratch_file() as path:
         for label, model in models.items():

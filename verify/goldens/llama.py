@@ -21,26 +21,26 @@ _SAMPLERS: dict[str, dict[str, Any]] = {
     "top-k": {"temperature": 1, "top_k": 4, "seed": _SEED},
     "top-p": {"temperature": 0.7, "top_p": 0.9, "seed": 1},
 }
-# Unlike the fixture in every setting, with sizes that fill no vector.
-UNUSUAL = llama.Config(
-    vocabulary=101,
-    width=42,
-    hidden=53,
-    layers=3,
-    heads=3,
-    key_heads=1,
-    head_width=18,
-    context=300,
-    eps=0.01,
-    rope_base=500.3,
-    rope_scale=1.7,
-    rope_factors=(1, 1, 1, 1.3, 2.9, 8, 8, 8, 8),
-    tied=True,
-)
-_PUPIL = llama.Config(
-    vocabulary=8, width=24, hidden=24, layers=1, heads=4, key_heads=2, context=16, tied=True
-)
-_PERIOD = 3
+_PERIOD, _LETTERS = 3, 8
+
+
+def unusual() -> llama.Config:
+    """Unlike the fixture in every setting, with sizes that fill no vector."""
+    return llama.Config(
+        vocabulary=101,
+        width=42,
+        hidden=53,
+        layers=3,
+        heads=3,
+        key_heads=1,
+        head_width=18,
+        context=300,
+        eps=0.01,
+        rope_base=500.3,
+        rope_scale=1.7,
+        rope_factors=(1, 1, 1, 1.3, 2.9, 8, 8, 8, 8),
+        tied=True,
+    )
 
 
 def _add_steps(recording: Recording, label: str, decoder: llama.Decoder, steps: int) -> None:
@@ -54,21 +54,29 @@ def decode() -> Recording:
     recording, model = Recording(), llama.fixture(_SEED)
     for label, settings in _SAMPLERS.items():
         _add_steps(recording, label, llama.Decoder(model, tiny.PROMPT, **settings), _STEPS)
-    prompt = random.integers(0, UNUSUAL.vocabulary, 40, seed=_SEED)
-    decoder = llama.Decoder(tiny.varied(UNUSUAL, _SEED), prompt, temperature=2)
+    prompt = random.integers(0, unusual().vocabulary, 40, seed=_SEED)
+    decoder = llama.Decoder(tiny.varied(unusual(), _SEED), prompt, temperature=2)
     _add_steps(recording, "unusual", decoder, _STEPS)
     return recording
 
 
 def _echoes(count: int, stream: int) -> Array:
     """A random word, three times over. Only attention, by position, can predict the repeats."""
-    return np.tile(
-        random.integers(0, _PUPIL.vocabulary, (count, _PERIOD), seed=1, stream=stream), 3
-    )
+    return np.tile(random.integers(0, _LETTERS, (count, _PERIOD), seed=1, stream=stream), 3)
 
 
 def train() -> tuple[llama.Llama, Recording]:
-    model, recording, losses = llama.Llama.from_seed(_PUPIL, _SEED), Recording(), []
+    pupil = llama.Config(
+        vocabulary=_LETTERS,
+        width=24,
+        hidden=24,
+        layers=1,
+        heads=4,
+        key_heads=2,
+        context=16,
+        tied=True,
+    )
+    model, recording, losses = llama.Llama.from_seed(pupil, _SEED), Recording(), []
     optimizer = optim.AdamW(model.parameters)
     for step in range(1, _TRAINING_STEPS + 1):
         optimizer.lr = optim.cosine_rate(step - 1, peak=0.02, total=_TRAINING_STEPS, warmup=5)
@@ -97,7 +105,7 @@ def file_bytes(model: llama.Llama) -> Array:
 def _files() -> Recording:
     recording = Recording()
     recording.add("fixture", file_bytes(llama.fixture(_SEED)))
-    recording.add("unusual", file_bytes(tiny.varied(replace(UNUSUAL, layers=1), _SEED)))
+    recording.add("unusual", file_bytes(tiny.varied(replace(unusual(), layers=1), _SEED)))
     return recording
 
 
