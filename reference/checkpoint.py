@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from samebits.reference import files
-from samebits.reference.files import PathLike
+from samebits.reference.disk import PathLike
 from samebits.reference.native.fpmode import in_default_mode
 from samebits.reference.native.memory import Array
 from samebits.reference.optim.base import Optimizer, State

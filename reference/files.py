@@ -1,23 +1,20 @@
-"""Writing files so that a reader, or a crash, never sees half of one; and arrays in safetensors."""
+"""Arrays in safetensors files."""
 
 import json
 import os
-import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from samebits.reference.disk import PathLike, Piece, write_atomically
 from samebits.reference.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
 from samebits.reference.native.memory import Array
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Piece: TypeAlias = bytes | memoryview
-
 _METADATA = "__metadata__"
+_LARGEST_HEADER = 100_000_000  # The safetensors package reads no more.
 _CODES = {
     FLOAT64: "F64",
     FLOAT32: "F32",
@@ -28,32 +25,6 @@ _CODES = {
     np.dtype(np.uint32): "U32",
     BOOL: "BOOL",
 }
-
-
-def write_atomically(path: PathLike, content: Piece | Iterable[Piece]) -> None:
-    """Afterwards the file holds all of `content`, or, if the writer dies, what it held before."""
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            file.writelines([content] if isinstance(content, bytes | memoryview) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
-    _sync_folder(target.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    """So that the rename outlives a power cut. Not every file system can."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def raw_bytes(array: Array) -> memoryview:
@@ -81,6 +52,8 @@ def serialized(arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> Iter
         header[name] = {"dtype": _CODES[array.dtype], "shape": array.shape, "data_offsets": span}
     text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
     text += b" " * (-len(text) % 8)
+    if len(text) > _LARGEST_HEADER:
+        raise ValueError(f"a safetensors header may have at most {_LARGEST_HEADER:,} bytes")
     yield len(text).to_bytes(8, "little") + text
     for name in names:
         yield raw_bytes(arrays[name])

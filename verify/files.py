@@ -1,21 +1,18 @@
-"""Writing text so that a reader, or a crash, never sees half of it.
+"""The reference's way to write and read files, for code that must not load Numba to reach it."""
 
-The reference has the like for its own files. Users' tests must not load Numba to reach it.
-"""
-
-import os
-import uuid
+from importlib import util
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from samebits.reference import disk
+else:  # An import would run the reference's __init__, and so load all of it.
+    _spec = util.spec_from_file_location("disk", Path(__file__).parents[1] / "reference/disk.py")
+    disk = util.module_from_spec(_spec)
+    _spec.loader.exec_module(disk)
+
+read_at_most = disk.read_at_most
 
 
 def write_atomically(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("wb") as file:
-            file.write(text.encode(errors="backslashreplace"))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    disk.write_atomically(path, text.encode(errors="backslashreplace"))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from samebits.reference import Tensor, llama, ops
+from samebits.reference.disk import read_at_most
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.files import read_arrays
 from samebits.reference.llama.config import weight_shapes
@@ -16,6 +17,7 @@ from samebits.verify.oracles.transformers import their_name
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 _FILES = ["config.json", "model.safetensors", "tokenizer*.json", "special_tokens_map.json"]
+_LARGEST_JSON = 64 << 20
 _PLAIN = {"model_type": "llama", "hidden_act": "silu", "rope_scaling": None}
 
 
@@ -27,9 +29,16 @@ def fetch(source: str) -> Path:
     return Path(hub.snapshot_download(source, allow_patterns=_FILES))
 
 
+def _json(path: Path) -> Any:
+    try:
+        return json.loads(read_at_most(path, _LARGEST_JSON))
+    except (RecursionError, ValueError) as error:
+        raise ValueError(f"{path} cannot be read: {error}") from None
+
+
 def convert(folder: Path) -> llama.Llama:
     """For models that are laid out as SmolLM2 is. Anything else is a ValueError."""
-    settings = json.loads((folder / "config.json").read_bytes())
+    settings = _json(folder / "config.json")
     for key, plain in _PLAIN.items():
         if settings.get(key) != plain:
             raise ValueError(f"{key} of {settings.get(key)!r} is not implemented, only {plain!r}")
@@ -63,7 +72,7 @@ def _interleaved(weight: Array, head_width: int) -> Array:
 
 
 def _tokenizer_keys(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
-    described = json.loads((folder / "tokenizer.json").read_bytes())
+    described = _json(folder / "tokenizer.json")
     cutters = (described["pre_tokenizer"] or {}).get("pretokenizers", [])
     if [cutter["type"] for cutter in cutters] != ["Digits", "ByteLevel"] or described["normalizer"]:
         raise ValueError("only SmolLM's kind of tokenizer is implemented")

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from samebits.reference import files
+from samebits.reference import disk, files
 from samebits.reference.graph import document
 from samebits.reference.graph.document import ARRAY, PARAMETER, TENSOR, Document
 from samebits.reference.graph.nodes import Edge, Node
@@ -51,7 +51,7 @@ def save(path: Path, parts: Parts) -> None:
     with _locked(path.parent, to_write=True):
         if arrays:
             files.write_arrays(path.with_name(file), arrays)
-        files.write_atomically(path, content)
+        disk.write_atomically(path, content)
         ours = re.compile(re.escape(stem) + r"\.[0-9a-f]{16}\.safetensors")
         for other in path.parent.iterdir():
             if other.name != file and ours.fullmatch(other.name):
@@ -81,21 +81,12 @@ def _form(value: Any) -> str:
 def load(path: Path) -> Parts:
     try:
         with _locked(path.parent, to_write=False):
-            found = document.loads(_content(path))
+            found = document.loads(disk.read_at_most(path, LARGEST_FILE))
             return Parts(found.nodes, found.edges, _constants(path.resolve().parent, found))
     except document.NewerFile as error:
         raise ValueError(f"graph {path} {error}") from None
     except (TypeError, ValueError) as error:
         raise ValueError(f"graph {path} cannot be read: {error}") from None
-
-
-def _content(path: Path) -> bytes:
-    with path.open("rb") as file:
-        is_large = os.fstat(file.fileno()).st_size > LARGEST_FILE
-        content = b"" if is_large else file.read(LARGEST_FILE + 1)  # A pipe has no size.
-    if is_large or len(content) > LARGEST_FILE:
-        raise ValueError(f"it is larger than {LARGEST_FILE >> 20} MiB")
-    return content
 
 
 def _constants(folder: Path, found: Document) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from samebits.reference.disk import write_atomically
 from samebits.reference.dtypes import FLOAT32
-from samebits.reference.files import write_atomically
 from samebits.reference.llama.extras import require
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.op import Shape

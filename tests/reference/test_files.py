@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from samebits.reference import files
+from samebits.reference import disk, files
 from samebits.reference.dtypes import STORED
 
 
@@ -68,7 +68,7 @@ def test_foreign_files_are_refused(tmp_path):
 )
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, arrays, metadata, message):
     path = tmp_path / "file"
-    files.write_atomically(path, b"old")
+    disk.write_atomically(path, b"old")
     with pytest.raises((TypeError, ValueError), match=message):
         files.write_arrays(path, arrays, metadata)
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"old", [path])

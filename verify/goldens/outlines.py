@@ -14,13 +14,15 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from samebits.reference import files
+from samebits.reference import disk
 from samebits.verify.goldens import builtin, store
 from samebits.verify.goldens.store import GoldenError, NewerGolden, Recording
 from samebits.verify.traces.events import Event, Value, compact
 from samebits.verify.traces.tracing import events_to
 
 FORMAT, VERSION = "samebits.outline", 1
+_LARGEST_TEXT = 64 << 20  # Once it is unpacked.
+_DAMAGE = (OSError, EOFError, LookupError, RecursionError, TypeError, ValueError, zlib.error)
 _HALF = 2  # Bytes for an event's inputs and settings, and as many for its outputs.
 
 
@@ -128,20 +130,21 @@ def path_of(name: str, folder: Path = store.BUILT_IN) -> Path:
 
 def save(name: str, outline: Outline) -> None:
     text = compact({"format": FORMAT, "version": VERSION} | vars(outline))
-    files.write_atomically(path_of(name), gzip.compress(text.encode(), mtime=0))
+    disk.write_atomically(path_of(name), gzip.compress(text.encode(), mtime=0))
 
 
 def load(name: str, folder: Path = store.BUILT_IN) -> Outline:
     path = path_of(name, folder)
     try:
-        data = json.loads(gzip.decompress(path.read_bytes()))
+        with gzip.open(path) as file:
+            data = json.loads(disk.drain(file, _LARGEST_TEXT))
         if data["format"] == FORMAT and data["version"] > VERSION:
             raise NewerGolden(f"outline {path} is newer than this samebits; upgrade samebits")
         outline = Outline(data["digest"], data["steps"], data["checksums"])
         if len(base64.b64decode(outline.checksums)) != 2 * _HALF * outline.count:
             raise ValueError("it lacks checksums")
         return outline
-    except (OSError, EOFError, LookupError, TypeError, ValueError, zlib.error) as error:
+    except _DAMAGE as error:
         remedy = f"record it with `samebits golden update {name}`"
         raise GoldenError(f"outline {path} is missing or damaged ({error}); {remedy}") from None
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from samebits import verify
 from samebits.verify.environment import numerics_version
-from samebits.verify.files import write_atomically
+from samebits.verify.files import read_at_most, write_atomically
 
 FORMAT, VERSION = "samebits.golden", 1
 BUILT_IN = Path(__file__).resolve().parent.parent.parent / "golden"
@@ -120,9 +120,7 @@ def load(name: str, folder: Path = BUILT_IN, command: str = "") -> Recording:
 
 
 def _read(path: Path) -> Any:
-    if path.stat().st_size > _LARGEST_FILE:
-        raise ValueError(f"it is larger than {_LARGEST_FILE >> 20} MiB")
-    content = path.read_bytes()
+    content = read_at_most(path, _LARGEST_FILE)
     text = content.decode(json.detect_encoding(content))  # This drops a BOM.
     if re.search(r"^(<{7}|={7}|>{7})", text, re.MULTILINE):
         raise ValueError("it holds merge-conflict markers")

@@ -16,7 +16,7 @@ from safetensors import safe_open
 from samebits.verify.digests import as_numpy
 from samebits.verify.traces.inputs import BadFile, Kind
 
-_MAX_DEPTH = 100
+_MAX_DEPTH, _MOST_VALUES = 100, 1 << 22
 _CODES: dict[str, Any] = {
     "BOOL": np.bool_,
     "BF16": ml_dtypes.bfloat16,
@@ -136,12 +136,26 @@ def _torch(path: Path) -> Leaves:
             raise
         advice = "save a state_dict, not a model or other objects"
         raise BadFile(f"torch's weights_only refuses {path}: it is damaged, or {advice}") from None
+    if _extent(content, 0, {})[0] > _MOST_VALUES:
+        raise BadFile(f"{path} holds more than the limit of {_MOST_VALUES:,} values")
     return _flattened(torch, content, ())
 
 
-def _flattened(torch: Any, value: Any, keys: tuple[Any, ...]) -> Leaves:
-    if len(keys) > _MAX_DEPTH:
+def _extent(value: Any, depth: int, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
+    """Its leaves and its levels. A pickle may use one list many times, and so be small yet vast."""
+    count, levels = known.get(id(value), (1, 0))
+    if depth + levels > _MAX_DEPTH:
         raise ValueError(f"it nests more than {_MAX_DEPTH} deep")
+    if isinstance(value, Mapping | list | tuple) and value and not levels:
+        count = 0
+        for item in value.values() if isinstance(value, Mapping) else value:
+            leaves, below = _extent(item, depth + 1, known)
+            count, levels = count + leaves, max(levels, below + 1)
+        known[id(value)] = count, levels
+    return count, levels
+
+
+def _flattened(torch: Any, value: Any, keys: tuple[Any, ...]) -> Leaves:
     if isinstance(value, Mapping | list | tuple) and value:
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _flattened(torch, item, (*keys, key))
