@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: gates test lint wheel-check goldens-aarch64 goldens-python
+# The gates and tests start hundreds of interpreters, and each would compile our source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: gates test lint wheel-check mutations goldens-aarch64 goldens-python
 
 # Make reports any failure as status 2. Call $(BIN)/samebits for the command's own status.
 gates: $(VENV)/.installed
@@ -18,6 +21,10 @@ lint: $(VENV)/.installed-extras
 
 wheel-check:
 	PYTHON=$(PYTHON) tools/check_install.sh wheel
+
+# Opt-in, long and resumable. See docs/gates.md.
+mutations: $(VENV)/.installed-extras
+	$(BIN)/python -m tools.mutation $(OPTIONS)
 
 # Opt-in. Each installs the checkout with no extras in a temporary folder. See docs/portability.md.
 goldens-aarch64:

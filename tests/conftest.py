@@ -1,5 +1,7 @@
+import compileall
+
 import pytest
-from trees import Tree
+from trees import ROOT, Tree
 
 
 def pytest_addoption(parser):
@@ -11,6 +13,13 @@ def pytest_addoption(parser):
         help="add a test for each shard of this function's sweep; may be repeated",
     )
     parser.addoption("--sweep-engine", choices=["fast", "soft", "both"], default="fast")
+
+
+def pytest_sessionstart(session):
+    """Or under PYTHONDONTWRITEBYTECODE, each of the tests' processes would compile our source."""
+    if not hasattr(session.config, "workerinput"):
+        for name in ("reference", "verify"):
+            compileall.compile_dir(ROOT / name, quiet=2)
 
 
 @pytest.fixture(autouse=True)

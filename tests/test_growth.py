@@ -1,4 +1,4 @@
-"""At ten times the size, memory and the number of calls grow as the job does. Time is not judged."""
+"""At ten times the size, memory and the number of calls grow as the job does. Time is left out."""
 
 import sys
 import tracemalloc

@@ -36,8 +36,10 @@ class Tree:
     def __init__(self, folder):
         self.folder, self.package = folder, folder / "source" / "samebits"
         for name in ("reference", "verify", "golden"):
-            ignore = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(ROOT / name, self.package / name, ignore=ignore)
+            # With the bytecode, but not the drafts of it that another process may be writing.
+            shutil.copytree(
+                ROOT / name, self.package / name, ignore=shutil.ignore_patterns("*.pyc.*")
+            )
         self.environment = {"PYTHONPATH": str(self.package.parent), "PYTHONDONTWRITEBYTECODE": "1"}
 
     def plant(self, file, old, new):
@@ -45,6 +47,8 @@ class Tree:
         text = path.read_text()
         assert text.count(old) == 1, f"{file} has {text.count(old)} places for the fault"
         path.write_text(text.replace(old, new))
+        for bytecode in path.parent.glob(f"__pycache__/{path.stem}.*"):
+            bytecode.unlink()  # Python knows it only by the source's size and second.
 
     def samebits(self, *arguments, **environment):
         return run([*SAMEBITS, *arguments], self.folder, **self.environment | environment)

@@ -1,0 +1,177 @@
+"""The mutation run: what it changes, how it tells outcomes apart, and that it resumes."""
+
+import ast
+import json
+import shutil
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from trees import ROOT, run
+
+
+@pytest.fixture
+def sites(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from tools.mutation import sites
+
+    return sites
+
+
+def test_each_kind_of_change_and_what_is_left_alone(sites):
+    source = '''
+Alias: TypeAlias = int | None
+class A:
+    def f(e, x: int | str = 0x10) -> tuple[int | None]:
+        """1 + 1"""
+        if isinstance(x, int | str) or not True:
+            raise ValueError(f"{x + 1}", 2)
+        x <<= ("é" # a + b
+            ) + e.mul(0.5, -x)
+        return lambda: x < x != x
+'''
+    found = list(sites.mutations("a.py", source.encode()))
+    assert sorted((m.line, m.old, m.new, m.kind, m.scope) for m in found) == [
+        (4, "0x10", "17", "constant", ""),
+        (6, "True", "False", "constant", "A.f"),
+        (6, "or", "and", "operator", "A.f"),
+        (8, "<<", ">>", "operator", "A.f"),
+        (9, "+", "-", "operator", "A.f"),
+        (9, "-", "+", "operator", "A.f"),
+        (9, "0.5", "1.0", "constant", "A.f"),
+        (9, "mul", "div", "operator", "A.f"),
+        (10, "!=", "==", "comparison", "A.f"),
+        (10, "<", "<=", "comparison", "A.f"),
+    ]
+    programs = {ast.dump(ast.parse(m.applied(source.encode()))) for m in found}
+    assert len(programs - {ast.dump(ast.parse(source))}) == len(found)
+
+
+def test_a_sample_follows_its_seed_and_is_python(sites):
+    first, again, other = (
+        sites.sample(ROOT, ["f32/arithmetic.py", "ops/norms.py"], seed) for seed in (1, 1, 2)
+    )
+    assert first == again and first[:80] != other[:80] and sorted(first) == sorted(other)
+    assert {mutation.kind for mutation in first[:80]} == {"operator", "constant", "comparison"}
+    for mutation in first[:80]:
+        compile(mutation.applied((ROOT / mutation.file).read_bytes()), mutation.file, "exec")
+
+
+# A whole small project, in which each constant of `toy.py` has a fate of its own.
+_TOY = {
+    "reference/toy.py": """
+        def checked(): return 10
+        def recorded(): return 20
+        def probed(): return 30
+        def unused(): return 40
+        def raising(): return 50
+        def dying(): return 60
+        def hanging(): return 70
+        def imported(): return 80
+        IMPORTED = imported()
+    """,
+    "verify/gates/__init__.py": """
+        import os, pathlib, signal, subprocess, sys
+        from samebits.reference import toy
+        from samebits.verify.gates.gate import GATES, gate
+        BUILT_IN = pathlib.Path(__file__).parents[2] / "golden"
+        from samebits.verify.result import judged
+        def register(name, holds):
+            gate(name, "")(lambda run: judged(1, "case", problems=["wrong"] * (not holds())))
+        def hang():
+            mark = f"open({os.environ['MARK']!r}, 'w').write(str(os.getpid()))"
+            subprocess.run([sys.executable, "-c", f"import os, time; {mark}; time.sleep(900)"])
+        register("toy.checked", lambda: toy.checked() == 10)
+        register("toy.recorded", lambda: toy.recorded() == int((BUILT_IN / "toy.json").read_text()))
+        register("toy.imported", lambda: toy.checked() and toy.IMPORTED == 80)
+        register("toy.raising", lambda: {50: True}[toy.raising()])
+        register("toy.dying", lambda: toy.dying() == 60 or os.kill(os.getpid(), signal.SIGKILL))
+        register("toy.hanging", lambda: toy.hanging() == 70 or hang())
+    """,
+    "tools/mutation/probes.py": """
+        from samebits.reference import toy
+        PROBES = {"probe.toy": toy.probed}
+        def run(name): return str(PROBES[name]())
+    """,
+    "golden/toy.json": "20",
+    "reference/__init__.py": "",
+}
+_BORROWED = [
+    f"verify/{n}.py" for n in ("__init__", "extras", "gates/gate", "result", "runner", "workers")
+]
+
+
+def is_running(process):
+    status = Path(f"/proc/{process}/stat")
+    return status.exists() and status.read_text().rpartition(") ")[2][0] != "Z"
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    folder = tmp_path / "checkout"
+    shutil.copytree(ROOT / "tools", folder / "tools")
+    texts = {name: (ROOT / name).read_text() for name in _BORROWED} | _TOY
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text))
+    return folder
+
+
+@pytest.fixture
+def mutate(checkout, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    places = {
+        "MARK": str(tmp_path / "mark"),
+        "TMPDIR": str(scratch),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "tools.mutation",
+        "--files=toy.py",
+        "--results=../results.json",
+    ]
+    yield lambda *arguments: run([*command, "-n", "2", *arguments], checkout, **places)
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it looks for processes in /proc")
+def test_a_run_tells_every_fate_apart_and_resumes(checkout, mutate, tmp_path):
+    mark, path = tmp_path / "mark", tmp_path / "results.json"
+    before = {file: file.read_bytes() for file in checkout.rglob("*") if file.is_file()}
+    assert mutate("--count=2", "--patience=8").stdout.count("checks, ") == 2
+    done = mutate("--patience=8")
+    assert (done.returncode, done.stdout.count("checks, ")) == (1, 6), done.stderr
+    assert "no mutation" not in done.stdout
+    fates = {
+        m["scope"]: (m["changed"], m["with_goldens"]["verdict"], m["without_goldens"]["verdict"])
+        for m in json.loads(path.read_text())["mutants"]
+    }
+    assert fates == {
+        "checked": ("toy.checked", "FAIL", "FAIL"),
+        "recorded": ("toy.recorded", "FAIL", "PASS"),
+        "probed": ("probe.toy", "PASS", "PASS"),
+        "imported": ("toy.imported", "FAIL", "FAIL"),
+        "unused": (None, "PASS", "PASS"),
+        "raising": ("toy.raising", "CRASH", "CRASH"),
+        "dying": ("toy.dying", "CRASH", "CRASH"),
+        "hanging": (None, "TIMEOUT", "TIMEOUT"),
+    }
+    assert "With the goldens: 5 of 6 caught (2 by a crash), 0 timed out, 1 missed" in done.stdout
+    assert "Without them: 4 of 6 caught (2 by a crash), 0 timed out, 2 missed" in done.stdout
+    assert not is_running(mark.read_text())
+    assert {file: file.read_bytes() for file in checkout.rglob("*") if file.is_file()} == before
+
+    kept = path.read_bytes()
+    (checkout / "reference/__init__.py").write_text("# Edited.")
+    refused = mutate()
+    assert (refused.returncode, path.read_bytes()) == (2, kept)
+    assert "its run differs in source" in refused.stderr
+
+
+def test_a_gate_that_fails_with_no_mutation_stops_the_run(checkout, mutate):
+    (checkout / "golden/toy.json").write_text("21")
+    done = mutate()
+    assert (done.returncode, "toy.recorded fails with no mutation" in done.stderr) == (2, True)

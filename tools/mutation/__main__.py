@@ -1,0 +1,110 @@
+"""Plant random mutations in copies of the reference, and see whether the quick gates fail."""
+
+import argparse
+import compileall
+import fnmatch
+import signal
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from samebits.reference.native import cache, pool
+from samebits.verify.cli.generate import positive
+from samebits.verify.cli.terminal import Terminal
+from samebits.verify.workers import WorkerError
+from tools.mutation import results, sites, trials
+from tools.mutation.copies import Copies, Stopped, snapshot
+
+_CHECKOUT = Path(__file__).resolve().parents[2]
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m tools.mutation", description=__doc__)
+    add = parser.add_argument
+    add("--count", type=positive, default=80, help="mutants in the sample (default: 80)")
+    add("--seed", type=int, default=0, help="chooses the sample (default: 0)")
+    add("--results", type=Path, default=Path("reports/mutations.json"), help="written, and resumed")
+    add("--files", action="append", metavar="GLOB", help="only these files of reference/")
+    add("--checks", action="append", metavar="GLOB", help="only these gates and probes")
+    add("--patience", type=positive, default=300, help="seconds that a gate may take to compile")
+    add("-n", type=positive, default=pool.available_cores(), help="mutants at a time")
+    return parser.parse_args()
+
+
+def _baseline(copies: Copies, patterns: list[str], threads: ThreadPoolExecutor, n: int) -> Any:
+    with copies.fresh() as copy:
+        names = [x for x in copy.names() if any(fnmatch.fnmatchcase(x, p) for p in patterns)]
+    if all(name.startswith("probe.") for name in names):
+        raise Stopped(f"no gate matches {' or '.join(patterns)}")
+    print(f"Running {len(names)} gates and probes with no mutation", flush=True)
+    parts = threads.map(partial(trials.baseline, copies), [names[i::n] for i in range(n)])
+    return [check._asdict() for part in parts for check in part]
+
+
+def _run(options: argparse.Namespace, copies: Copies, threads: ThreadPoolExecutor) -> int:
+    run = {
+        "source": cache.source_digest(copies.source),
+        "compiler": cache.build_key(),
+        "seed": options.seed,
+        "files": options.files or ["**/*.py"],
+        "checks": options.checks or ["*"],
+    }
+    data = results.load(options.results, run)
+    chosen = sites.sample(copies.source / "samebits", run["files"], options.seed)[: options.count]
+    if not chosen:
+        raise Stopped(f"nothing to mutate in {' or '.join(run['files'])}")
+    results.save(options.results, data)  # Find out now if it cannot be written.
+    data["baseline"] = data["baseline"] or _baseline(copies, run["checks"], threads, options.n)
+    results.save(options.results, data)
+    checks = [trials.Check(**check) for check in data["baseline"]]
+    done = {results.mutation_of(entry): entry for entry in data["mutants"]}
+    wanted = [mutation for mutation in chosen if _is_due(done.get(mutation), options.patience)]
+    jobs = [threads.submit(trials.trial, copies, m, checks, options.patience) for m in wanted]
+    with Terminal() as terminal:
+        terminal.progress("mutants", 0, len(jobs))
+        for number, job in enumerate(as_completed(jobs), start=1):
+            entry = job.result()
+            done[results.mutation_of(entry)] = entry
+            results.save(options.results, data | {"mutants": list(done.values())})
+            terminal.print(results.line(entry))
+            terminal.progress("mutants", number, len(jobs))
+    entries = [done[mutation] for mutation in chosen]
+    print(*results.score(entries), sep="\n")
+    if absent := sum(check.role == "NOT RUN" for check in checks):
+        print(f"{absent} gates were NOT RUN")
+    return int(bool(results.missed(entries)))
+
+
+def _is_due(entry: results.Entry | None, patience: int) -> bool:
+    return entry is None or (results.timed_out(entry) and entry["patience"] < patience)
+
+
+def main() -> int:
+    options = _options()
+    for number in (signal.SIGTERM, signal.SIGHUP):  # Else a mutant that loops would outlive us.
+        signal.signal(number, signal.default_int_handler)
+    with (
+        tempfile.TemporaryDirectory(prefix="samebits-mutation-") as folder,
+        ThreadPoolExecutor(options.n) as threads,
+    ):
+        copies = Copies(Path(folder).resolve() / "source")
+        try:
+            snapshot(_CHECKOUT, copies.source)
+            compileall.compile_dir(copies.source, quiet=1)
+            return _run(options, copies, threads)
+        except (OSError, Stopped, WorkerError) as error:
+            print(f"mutation: {error}", file=sys.stderr)
+            return 2
+        except KeyboardInterrupt:
+            print("mutation: interrupted; the same command resumes", file=sys.stderr)
+            return 130
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+            copies.stop()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

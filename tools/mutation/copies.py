@@ -1,0 +1,129 @@
+"""Copies of the tree, and gates run in them, under a time limit."""
+
+import os
+import shutil
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from samebits.verify.workers import Worker, WorkerError
+from tools.mutation import inside
+
+PASS, FAIL, CRASH, TIMEOUT = "PASS", "FAIL", "CRASH", "TIMEOUT"
+
+
+class Stopped(Exception):
+    """The run is ending, so what a worker did last means nothing."""
+
+
+class Outcome(NamedTuple):
+    verdict: str  # One of the four above, or "NOT RUN".
+    summary: str
+    seconds: float
+
+
+def snapshot(checkout: Path, source: Path) -> None:
+    """Fill `source`, from which Python can then import samebits and this tool."""
+    for name in ("reference", "verify", "golden"):
+        shutil.copytree(checkout / name, source / "samebits" / name)
+    shutil.copytree(checkout / "tools", source / "tools")
+    start = "from tools.mutation import reach\n\nreach.start()\n"
+    (source / "sitecustomize.py").write_text(start, "ascii")
+
+
+class Copy:
+    """A snapshot's copy, to be altered before the first call, with a worker that runs in it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.package = folder, folder / "source" / "samebits"
+        self.environment = {"PYTHONPATH": str(self.package.parent), "TMPDIR": str(folder)}
+        self._worker: Worker | None = None
+        self._group: int | None = None
+        self._is_stopped = False
+
+    def names(self) -> list[str]:
+        return list(self._call(inside.names))
+
+    def run(self, name: str, seconds: float) -> Outcome:
+        start, is_late = time.perf_counter(), threading.Event()
+
+        def give_up() -> None:
+            is_late.set()
+            self._kill()
+
+        timer = threading.Timer(seconds, give_up)
+        timer.start()
+        try:
+            verdict, summary = self._call(inside.run, name)
+        except WorkerError as error:
+            verdict, summary = CRASH, error.cause
+        finally:
+            timer.cancel()
+            timer.join()
+        if self._is_stopped:
+            raise Stopped
+        if is_late.is_set():
+            verdict, summary = TIMEOUT, f"no verdict in {seconds:.0f} s"
+        if verdict in (CRASH, TIMEOUT):
+            self.close()
+        return Outcome(verdict, summary, time.perf_counter() - start)
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self._worker is None and not self._is_stopped:
+            self._worker = Worker(**self.environment)
+            try:
+                self._group = self._worker.call(inside.confine, str(self.package))
+            except WorkerError as error:  # No mutated code has run yet, so it is not to blame.
+                raise Stopped(f"cannot start a worker: {error.cause}") from None
+        if self._worker is None or self._is_stopped:
+            raise Stopped
+        return self._worker.call(function, *arguments)
+
+    def _kill(self) -> None:
+        if group := self._group:
+            with suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGKILL)
+
+    def stop(self) -> None:
+        """From another thread."""
+        self._is_stopped = True
+        self._kill()
+
+    def close(self) -> None:
+        self._kill()
+        if self._worker:
+            self._worker.close()
+        self._worker = self._group = None
+
+
+class Copies:
+    """Makes copies of one snapshot, and can stop all that are in use."""
+
+    def __init__(self, source: Path) -> None:
+        self.source, self._is_stopped = source, False
+        self._in_use: set[Copy] = set()
+
+    @contextmanager
+    def fresh(self) -> Iterator[Copy]:
+        with (
+            tempfile.TemporaryDirectory(dir=self.source.parent, ignore_cleanup_errors=True) as name,
+            closing(Copy(Path(name))) as copy,
+        ):
+            self._in_use.add(copy)
+            try:
+                if self._is_stopped:
+                    raise Stopped
+                shutil.copytree(self.source, copy.package.parent)
+                yield copy
+            finally:
+                self._in_use.discard(copy)
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        for copy in self._in_use.copy():
+            copy.stop()

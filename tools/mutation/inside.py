@@ -1,0 +1,42 @@
+"""What a worker does in a copy of the tree. The reference loads only after `confine`."""
+
+import os
+import resource
+from pathlib import Path
+
+from tools.mutation import reach
+
+_MOST_MEMORY = 8 << 30
+
+
+def confine(package: str) -> int:
+    """Lead a process group, so that all that a mutant starts can be ended, and give its number."""
+    from samebits import verify
+
+    if Path(verify.__file__).parent.parent != Path(package):
+        raise RuntimeError(f"samebits comes from {verify.__file__}, not from the copy in {package}")
+    os.setsid()
+    os.chdir(os.environ["TMPDIR"])
+    for limit, most in (resource.RLIMIT_DATA, _MOST_MEMORY), (resource.RLIMIT_CORE, 0):
+        hard = resource.getrlimit(limit)[1]
+        resource.setrlimit(limit, (most if hard < 0 else min(most, hard), hard))
+    return os.getpid()
+
+
+def names() -> list[str]:
+    from samebits.verify.gates import GATES
+    from tools.mutation.probes import PROBES
+
+    return [*GATES, *PROBES]
+
+
+def run(name: str) -> tuple[str, str]:
+    """A gate's verdict and summary, or "PASS" and a probe's digest."""
+    from samebits.verify import runner
+    from tools.mutation import probes
+
+    reach.seen.clear()
+    if name.startswith("probe."):
+        return "PASS", probes.run(name)
+    result = runner.in_worker(name, full=False)
+    return result["verdict"], result["summary"]

@@ -1,0 +1,64 @@
+"""Logs which of the reference's functions run, in Python or as part of a kernel.
+
+A copy of the tree starts this in every process, as its `sitecustomize`. The log only orders and
+selects gates, so a gap in it can lose a catch, and can never invent one.
+"""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+LOG = "SAMEBITS_REACH_LOG"
+CACHE = "cache:"  # Starts a line that names a folder of kernels.
+_MARK = "/samebits/reference/"
+
+seen: set[Any] = set()
+
+
+def start() -> None:
+    if LOG in os.environ:
+        threading.settrace(_on_call)
+        sys.settrace(_on_call)
+
+
+def _on_call(frame: FrameType, *_: Any) -> None:
+    code = frame.f_code
+    if _MARK in code.co_filename:
+        if code.co_qualname == "Program.code":
+            _note_kernel(frame.f_locals["self"])
+        elif code not in seen and not _is_importing(frame):
+            seen.add(code)
+            _log(_place(code))
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    """What runs then serves every gate, and not only the one that happens to be first."""
+    while frame and "importlib" not in frame.f_code.co_filename:
+        frame = frame.f_back
+    return frame is not None
+
+
+def _note_kernel(program: Any) -> None:
+    if program not in seen:
+        from samebits.reference.native import cache, fingerprint
+
+        seen.add(program)
+        functions = [program._function]
+        with suppress(fingerprint.Opaque):
+            functions += fingerprint.take(program._function, {}).parts
+        places = [_place(f.__code__) for f in functions if isinstance(f, FunctionType)]
+        _log(CACHE + cache.folder().name, *places)
+
+
+def _place(code: CodeType) -> str:
+    """The file, and the outermost function. A module's body is no sign of what a gate uses."""
+    file, scope = code.co_filename.partition(_MARK)[2], code.co_qualname.partition(".<")[0]
+    return f"reference/{file}:{scope}" if file and not scope.startswith("<") else ""
+
+
+def _log(*lines: str) -> None:
+    with open(os.environ[LOG], "a", encoding="utf-8") as log:  # noqa: PTH123
+        log.write("".join(f"{line}\n" for line in lines if line))

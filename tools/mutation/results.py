@@ -1,0 +1,87 @@
+"""The file of a mutation run, which is rewritten after each mutant; and the score."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from samebits.verify.files import read_at_most, write_atomically
+from tools.mutation.copies import CRASH, FAIL, PASS, TIMEOUT, Stopped
+from tools.mutation.sites import Mutation
+
+FORMAT, VERSION = "samebits.mutations", 1
+_LARGEST_FILE = 256 << 20
+_COLUMNS = {"with_goldens": "With the goldens", "without_goldens": "Without them"}
+
+Entry = dict[str, Any]
+
+
+def load(path: Path, run: dict[str, Any]) -> dict[str, Any]:
+    """What the file holds of this run. A file of any other run is refused, and left alone."""
+    data = {"format": FORMAT, "version": VERSION, "run": run, "mutants": [], "baseline": []}
+    if not path.exists():
+        return data
+    try:
+        found = json.loads(read_at_most(path, _LARGEST_FILE))
+        if found["format"] != FORMAT or found["version"] != VERSION:
+            raise ValueError(f"it is not version {VERSION} of {FORMAT}")
+        if other := [key for key in run if found["run"][key] != run[key]]:
+            raise ValueError(f"its run differs in {' and '.join(other)}")
+        list(map(mutation_of, found["mutants"]))
+        return {key: found[key] for key in data}
+    except (LookupError, RecursionError, TypeError, ValueError) as error:
+        cause = error if type(error) is ValueError else f"it is damaged ({error!r})"
+        raise Stopped(f"cannot resume {path}: {cause}; remove it, or name another file") from None
+
+
+def save(path: Path, data: dict[str, Any]) -> None:
+    """A line for each mutant and each check."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, list):
+            return "[" + ",".join(f"\n  {json.dumps(item)}" for item in value) + "\n]"
+        return json.dumps(value)
+
+    write_atomically(
+        path, "{\n" + ",\n".join(f'"{k}": {text(v)}' for k, v in data.items()) + "\n}\n"
+    )
+
+
+def mutation_of(entry: Entry) -> Mutation:
+    return Mutation(*(entry[field] for field in Mutation._fields))
+
+
+def timed_out(entry: Entry) -> bool:
+    return any(entry[column]["verdict"] == TIMEOUT for column in _COLUMNS)
+
+
+def line(entry: Entry) -> str:
+    def said(alarm: dict[str, str]) -> str:
+        return alarm["verdict"] + (f" in {alarm['by']}" if "by" in alarm else "")
+
+    found = "; ".join(f"{label.lower()} {said(entry[key])}" for key, label in _COLUMNS.items())
+    found = found if entry["changed"] or timed_out(entry) else "no change seen"
+    return f"{mutation_of(entry)}: {found} ({entry['checks_run']} checks, {entry['seconds']} s)"
+
+
+def score(entries: Sequence[Entry]) -> Iterator[str]:
+    """A crash is a FAIL to `samebits gates`. A timeout is none, so it never counts as caught."""
+    changed = [entry for entry in entries if entry["changed"]]
+    late = sum(timed_out(entry) and not entry["changed"] for entry in entries)
+    yield (
+        f"{len(entries)} mutants: {len(changed)} changed a result, {late} only timed out, "
+        f"and {len(entries) - len(changed) - late} showed no change"
+    )
+    for key, label in _COLUMNS.items():
+        counts = Counter(entry[key]["verdict"] for entry in changed)
+        yield (
+            f"{label}: {counts[FAIL] + counts[CRASH]} of {len(changed)} caught "
+            f"({counts[CRASH]} by a crash), {counts[TIMEOUT]} timed out, {counts[PASS]} missed"
+        )
+    for entry in missed(entries):
+        yield f"MISSED {mutation_of(entry)}, seen by {entry['changed']}: {entry['text']}"
+
+
+def missed(entries: Sequence[Entry]) -> list[Entry]:
+    return [e for e in entries if e["changed"] and e["with_goldens"]["verdict"] == PASS]
