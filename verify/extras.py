@@ -8,10 +8,23 @@ _EXTRAS = {"torch": "torch", "gguf": "llm", "tokenizers": "llm"}
 
 
 def missing(modules: Iterable[str]) -> str | None:
-    """The reason for a NOT RUN, or None if all are installed."""
-    absent = [module for module in modules if not importlib.util.find_spec(module)]
+    """The reason for a NOT RUN, or None if all are installed.
+
+    "torch==2.13" also asks for a release of that series.
+    """
+    series = dict(need.partition("==")[::2] for need in modules)
+    absent = [module for module in series if not importlib.util.find_spec(module)]
     if not absent:
-        return None
+        return _other_release(series)
     extras = {_EXTRAS.get(module, "test") for module in absent}
     extra = extras.pop() if len(extras) == 1 else "test"
     return f"needs {' and '.join(absent)}: install the extra samebits[{extra}]"
+
+
+def _other_release(series: dict[str, str]) -> str | None:
+    from importlib import metadata  # It is slow to import.
+
+    for module, wanted in series.items():
+        if wanted and not (found := metadata.version(module)).startswith(f"{wanted}."):
+            return f"needs {module} {wanted}, with which its golden was recorded, not {found}"
+    return None

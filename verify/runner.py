@@ -37,7 +37,7 @@ def in_worker(name: str, full: bool) -> dict[str, Any]:
     gate = GATES[name]
     if why := extras.missing(gate.needs):
         return not_run(why).to_json()
-    if "torch" in gate.needs:
+    if any(need.partition("==")[0] == "torch" for need in gate.needs):
         importlib.import_module("torch").set_num_threads(1)  # The other workers have the cores.
     return gate.run(full).to_json()
 

@@ -33,6 +33,9 @@ for _module in (
     "traces",
     "recording",
     "matrix",
+    "exact_ops",
+    "exact_guards",
+    "exact_training",
     "portability",
     "purity",
 ):

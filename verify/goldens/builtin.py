@@ -10,7 +10,7 @@ import numpy as np
 from samebits.reference import engine, ops, random
 from samebits.reference.native.memory import Array
 from samebits.verify import calls, extras
-from samebits.verify.goldens import llama, networks, optimizers, training
+from samebits.verify.goldens import bridge, llama, networks, optimizers, training
 from samebits.verify.goldens.store import Recording
 from samebits.verify.specs import SPECS
 from samebits.verify.specs.cases import Case
@@ -63,12 +63,13 @@ GOLDENS: dict[str, Callable[[], Recording]] = {
     "random": _stream,
     **optimizers.GOLDENS,
     **llama.GOLDENS,
+    **bridge.GOLDENS,
     **{f"op.{name}": partial(_op, name) for name in SPECS},
 }
 # Those that run only when named, because they download.
-OPT_IN: dict[str, Callable[[], Recording]] = {**llama.OPT_IN}
+OPT_IN: dict[str, Callable[[], Recording]] = {**llama.OPT_IN, **bridge.OPT_IN}
 # The modules of an extra that a golden of either kind imports.
-NEEDS: dict[str, tuple[str, ...]] = {**llama.NEEDS}
+NEEDS: dict[str, tuple[str, ...]] = {**llama.NEEDS, **bridge.NEEDS}
 
 
 def unmet_need(name: str) -> str | None:

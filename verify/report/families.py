@@ -20,6 +20,7 @@ _TITLES = {
     "trace": "Traces",
     "record": "Recording PyTorch",
     "matrix": "The matrix",
+    "exact": "PyTorch under exact()",
     "portability": "Portability",
 }
 

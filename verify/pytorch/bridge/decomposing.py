@@ -29,14 +29,13 @@ def composite_key(op: Overload) -> Any:
 
     Autograd takes the implicit ones apart before they reach us, except under `inference_mode`.
     """
-    if op.namespace == "prims":
-        return _KEYS.CompositeExplicitAutograd
-    if _has_kernel(op, _KEYS.CompositeImplicitAutograd) and not _has_kernel(op, _KEYS.CPU):
-        return _KEYS.CompositeImplicitAutograd
-    name = passing.base_name(op)
-    if op.namespace == "aten" and (name in BY_CALLS or name.startswith("_foreach_")):
-        return _KEYS.CompositeExplicitAutograd
-    return None
+    if _has_kernel(op, _KEYS.CPU):
+        return None
+    name, keys = passing.base_name(op), [_KEYS.CompositeImplicitAutograd]
+    is_listed = op.namespace == "aten" and (name in BY_CALLS or name.startswith("_foreach_"))
+    if is_listed or op.namespace == "prims":
+        keys += [_KEYS.CompositeExplicitAutograd, _KEYS.CompositeExplicitAutogradNonFunctional]
+    return next((key for key in keys if _has_kernel(op, key)), None)
 
 
 def decomposition(op: Overload) -> Any:

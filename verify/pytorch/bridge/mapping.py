@@ -22,6 +22,7 @@ from samebits.reference import engines
 from samebits.reference.engines.base import Formula
 from samebits.reference.native.memory import Array
 from samebits.verify.pytorch.bridge import arrays
+from samebits.verify.pytorch.bridge.refusals import Refusal
 from samebits.verify.pytorch.interception import Overload, Proceed
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -101,10 +102,18 @@ def constant(number: float) -> Array:
     return engines.current().constant(number)
 
 
+def checked(op: Any, *arguments: Any) -> None:
+    """Kernels have no bounds checks, and PyTorch's own checks let some wrong shapes by."""
+    try:
+        op.infer(*arguments)
+    except ValueError as error:
+        raise Refusal(f"the reference's {op.name} does not take its arguments: {error}") from None
+
+
 def rules_of(op: Any, *arguments: Any, **keywords: Any) -> Callable[[int, Array], Array]:
     """An op's gradient at these arguments, as a function of the operand's place and g."""
     e, arguments = engines.current(), op.bind(*arguments, **keywords)
-    op.infer(*arguments)
+    checked(op, *arguments)
     rules = op.recipe(e, *arguments)[1]
     return lambda place, g: rules[place](e, g)
 

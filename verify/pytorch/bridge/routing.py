@@ -62,8 +62,13 @@ def _if_all(passes: Callable[[Any], bool]) -> Proceed:
 def _entry(registry: Any, op: Overload) -> str | None:
     """The name under which the overload is listed: its own, or else its op's."""
     base = passing.base_name(op)
-    names = (f"{base}.{op._overloadname}", base) if op.namespace == "aten" else ()
+    names = (op.__name__, f"{base}.{op._overloadname}", base) if op.namespace == "aten" else ()
     return next((name for name in names if name in registry), None)
+
+
+def is_steered(op: Overload) -> bool:
+    """Whether it is only steered, and has no mapping."""
+    return _entry(STEERINGS, op) is not None and _entry(MAPPINGS, op) is None
 
 
 def _mapped(op: Overload) -> Proceed | None:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_leaves
 
+from samebits.verify.digests import digest
+from samebits.verify.goldens.store import Recording
 from samebits.verify.pytorch import interception
 from samebits.verify.pytorch.bridge import passing, routing
 from samebits.verify.pytorch.bridge.mode import exact
@@ -28,6 +30,12 @@ class Call(NamedTuple):
     def is_random(self) -> bool:
         is_seeded = torch.Tag.nondeterministic_seeded in self.op.tags
         return is_seeded and "attention" not in self.op.name() and self.named.get("training", True)
+
+    @property
+    def has_a_narrow_form(self) -> bool:
+        """Whether it computes on floats. A range, a fill or a draw is made for its own dtype."""
+        has_floats = any(tensor.is_floating_point() for tensor in tensors_in(self.named))
+        return has_floats and not self.is_random and not routing.is_steered(self.op)
 
     def run(self, dtype: Any = None) -> list[Any]:
         """On copies. The results, and then every argument as the call left it."""
@@ -89,14 +97,17 @@ def _as_argument(value: Any, argument: Any) -> Any:
 
 
 def _recast(call: Call, op: Overload) -> Call:
-    """The same call of another form. Its `out=` tensors are empty, and must grow."""
+    """The call in another form. A lone `out=` tensor is empty, and must grow."""
     named, spare = {}, {"dtype": torch.float32, "generator": None, "stable": True}
     known = spare | schema(op).defaults | call.named
     results = iter(call.run())
     unclaimed = [v for name, v in call.named.items() if name not in schema(op).names]
     for argument in op._schema.arguments:
         if argument.is_out:
-            named[argument.name] = next(results).new_empty(0)
+            room = torch.zeros_like(next(results))
+            # PyTorch's own kernels of these write to `out` without resizing it.
+            must_fit = len(schema(op).outs) > 1 or "rrelu" in op.name()
+            named[argument.name] = room if must_fit else room.new_empty(0)
         else:
             value = known[argument.name] if argument.name in known else unclaimed.pop(0)
             named[argument.name] = _as_argument(value, argument)
@@ -104,7 +115,8 @@ def _recast(call: Call, op: Overload) -> Call:
 
 
 def _other_forms(op: Overload, calls: list[Call]) -> Iterator[Call]:
-    for call in calls:
+    inputs = set(schema(op).names) - set(schema(op).outs)
+    for call in [call for call in calls if call.named.keys() == inputs] or calls:
         with suppress(Exception):  # Not every call fits every form, and stock PyTorch says which.
             other = _recast(call, op)
             other.run()
@@ -121,3 +133,18 @@ def calls() -> dict[Overload, list[Call]]:
             call for call, _ in zip(_other_forms(op, relatives), range(3), strict=False)
         ]
     return found
+
+
+def recording() -> Recording:
+    """For each op, one digest of all that the calls of its forms give."""
+    digests: dict[str, list[str]] = {}
+    made = calls()
+    with exact():
+        for op, found in made.items():
+            digests.setdefault(passing.base_name(op), []).extend(digest(c.run()) for c in found)
+    return Recording(
+        {
+            name: {"digest": digest(each), "dtype": "list", "shape": [len(each)]}
+            for name, each in digests.items()
+        }
+    )

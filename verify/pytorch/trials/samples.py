@@ -80,7 +80,7 @@ def _reductions(make: Inputs) -> Iterator[Any]:
     yield from (getattr(x, name)(1) for name in ("cumsum", "cumprod", "logcumsumexp", "logsumexp"))
     yield from (torch.linalg.vector_norm(x, p, (0, 2)) for p in (2, 1, 0, 3, torch.inf, -torch.inf))
     yield from (x.var((0, 2), correction=0.5), flat.trace(), x.detach().aminmax(dim=1))
-    yield from (aten._aminmax(x.detach()), aten._aminmax(x.detach(), 1), x.detach().renorm(2, 1, 3))
+    yield x.detach().renorm(2, 1, 3)
     yield from (aten.norm(x, 2), aten.norm(x, 3, [1]), aten.linalg__powsum(x.detach(), 2, [1]))
     yield from (aten._logcumsumexp(x.detach(), 1), x.dist(x.flip(0)))
     yield from (torch.cdist(flat, make.normal(3, 4), p) for p in (2, 1, 3, torch.inf))
@@ -95,6 +95,7 @@ def _products(make: Inputs) -> Iterator[Any]:
     yield from (v[:3].addbmm(a, b, **scales), v[:5].addmv(a[0], v, beta=0), a[0].addr(v[:5], v))
     yield from (torch.linalg.qr(b.detach()), torch.linalg.cross(b, b.flip(0)))
     yield torch.block_diag(a[0], b[0])
+    yield from ((a @ b).baddbmm_(a, b), (a[0] @ b[0]).addmm_(a[0], b[0]))
     q, k, mask = make.normal(2, 4, 5, 8), make.normal(2, 2, 7, 8), make.normal(5, 7).detach()
     attend = partial(F.scaled_dot_product_attention, q, k, k.flip(2), enable_gqa=True)
     yield from (attend(), attend(is_causal=True, scale=0.2), attend(mask), attend(mask > 0))
@@ -156,6 +157,10 @@ def _windows(make: Inputs) -> Iterator[Any]:
     yield from (F.conv2d(x, weight), F.avg_pool2d(x, 2, divisor_override=3), x.unfold(2, 3, 1))
     yield from (F.interpolate(x, (9, 4), mode="bicubic"), F.unfold(x, 3, padding=1))
     yield aten._convolution(x, weight, None, ones, ones, ones, False, [0, 0], 1, *[False] * 4)
+    image, volume, out = x.detach(), x.detach()[None], partial(torch.empty, 0)
+    yield aten.adaptive_avg_pool2d.out(image, [4, 3], out=out())
+    yield (pooled := aten.adaptive_avg_pool3d.out(volume, [3, 4, 2], out=out()))
+    yield aten.adaptive_avg_pool3d_backward(pooled, volume, grad_input=out())
     grid = F.affine_grid(make.unit(2, 2, 3).detach(), (2, 4, 3, 3), align_corners=False)
     yield F.grid_sample(x.detach().contiguous(), grid, align_corners=False)
 
@@ -170,6 +175,7 @@ def _scatters(make: Inputs) -> Iterator[Any]:
     yield from (x.index_add(0, rows, terms, alpha=2), x.scatter_add(0, places, terms))
     yield from (x.index_put((rows,), terms, True), x.put(places, terms, True), x[rows])
     yield aten._unsafe_index_put(x.detach(), [rows], terms.detach(), True)
+    yield aten._index_put_impl_(x.detach().clone(), [rows], terms.detach(), True)
     for reduce in ("mean", "prod", "amax", "amin"):
         yield x.scatter_reduce(0, places, terms, reduce, include_self=reduce < "n")
         yield x.index_reduce(0, rows, terms, reduce, include_self=reduce > "n")
@@ -200,6 +206,7 @@ def _moves(make: Inputs) -> Iterator[Any]:
     yield from (x.detach().clone().resize_(2, 3), x.detach().clone().resize_as_(whole.T.float()))
     yield from (torch.arange(-1, 2, 0.3), torch.arange(5.0), aten.arange(1.0, 4), aten.range(0, 2))
     yield from (torch.linspace(-1, 2, 7), torch.logspace(-1, 2, 7), torch.hann_window(7))
+    yield torch.hann_window(7, periodic=False)
     pooled = F.max_pool2d(make.normal(1, 2, 4, 4), 2, return_indices=True)
     yield from (F.max_unpool2d(*pooled, 2), F.max_unpool3d(*(t[None] for t in pooled), (1, 2, 2)))
 

@@ -26,7 +26,7 @@ def _cdist(a: Real, b: Real, /, p: float) -> Any:
 def _cdist_backward(g: Real, a: Real, b: Real, p: float, distances: Real, /) -> Any:
     gaps, distances = _gaps(a, b), distances[..., None]
     size = ops.abs(gaps)
-    if p == 0:
+    if p == 0 or not gaps.size:
         return constant(0)
     if math.isinf(p):
         slope = ops.where(ops.equal(size, distances), 1, np.float32(0))

@@ -3,41 +3,47 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from samebits.reference import engines, ops
-from samebits.reference.ops import moments, norms
+from samebits.reference.engines.base import Axes, kept_shape
+from samebits.reference.ops import norms
 from samebits.verify.pytorch.bridge import arrays
-from samebits.verify.pytorch.bridge.mapping import Real, Tensor, constant, maps, rules_of
+from samebits.verify.pytorch.bridge.mapping import Real, Tensor, checked, constant, maps, rules_of
+from samebits.verify.pytorch.bridge.refusals import Refusal
 
 
-def _standardised(x: Any, axes: tuple[int, ...], eps: float) -> tuple[Any, Any, Any]:
-    e = engines.current()
-    rows = norms._standardised(e, x, axes, constant(eps))
-    mean = moments.Centred(e, x, axes, e.sqrt(constant(eps))).mean(e)
-    return rows.unit, mean, ops.mul(rows.inverse, rows.scale)
+def _normalised(x: Any, axes: Axes, weight: Any, bias: Any, eps: float) -> tuple[Any, Any, Any]:
+    """The result, the mean, and the inverse of the standard deviation."""
+    if eps < 0:
+        raise Refusal("its eps is negative")
+    y, kept = norms.normalise(engines.current(), x, axes, True, weight, bias, constant(eps))
+    prescale, rough, fine, inverse, scale = kept
+    return y, ops.div(ops.add(rough, fine), prescale), ops.mul(inverse, scale)
 
 
-def _standardised_again(x: Any, axes: tuple[int, ...], mean: Any, inverse: Any) -> Any:
-    """The saved mean is too coarse at a large offset, so what it leaves is taken off too."""
-    kept = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
-    shifted, inverse = ops.sub(x, mean.reshape(kept)), inverse.reshape(kept)
-    unit = ops.mul(ops.sub(shifted, ops.mean(shifted, axes, keepdims=True)), inverse)
-    return norms._Normalised(unit, inverse, constant(1), axes, True)
+def _statistics(x: Any, axes: Axes, mean: Any, inverse: Any) -> Any:
+    """As `normalise` keeps them, from PyTorch's two.
+
+    The saved mean is too coarse at a large offset, so what it leaves is found again.
+    """
+    mean, inverse = (saved.reshape(kept_shape(x.shape, axes)) for saved in (mean, inverse))
+    fine, ones = ops.mean(ops.sub(x, mean), axes, keepdims=True), np.ones_like(mean)
+    return np.stack([ones, mean, fine, inverse, ones])
 
 
-def _affine(unit: Any, weight: Any, bias: Any, shape: tuple[int, ...]) -> Any:
-    weight, bias = (None if x is None else x.reshape(shape) for x in (weight, bias))
-    return norms._affine(engines.current(), unit, weight, bias)
-
-
-def _gradients(g: Any, rows: Any, weight: Any, shared: tuple[int, ...], wanted: list[bool]) -> Any:
-    """Of x, the weight and the bias. The last two serve all places along the `shared` axes."""
-    kept = [1 if axis in shared else n for axis, n in enumerate(g.shape)]
-    weight = None if weight is None else weight.reshape(kept)
+def _gradients(g: Any, x: Any, axes: Axes, weight: Any, kept: Any, wanted: list[bool]) -> Any:
+    """Of x, the weight and the bias."""
+    e, g = engines.current(), g.reshape(x.shape)
     return (
-        rows.gradient(engines.current(), g, weight) if wanted[0] else None,
-        ops.sum(ops.mul(g, rows.unit), shared) if wanted[1] else None,
-        ops.sum(g, shared) if wanted[2] else None,
+        norms.of_input(e, x, axes, True, weight, kept, g) if wanted[0] else None,
+        norms.of_weight(e, x, axes, kept, g) if wanted[1] else None,
+        ops.sum(g, 0 if x.ndim == 2 else axes) if wanted[2] else None,
     )
+
+
+def _shaped(vector: Any, *shape: int) -> Any:
+    return None if vector is None else vector.reshape(shape)
 
 
 def _as_rows(x: Any, normalized_shape: list[int]) -> Any:
@@ -50,8 +56,9 @@ def _as_rows(x: Any, normalized_shape: list[int]) -> Any:
 def _layer_norm(
     x: Real, /, normalized_shape: list[int], weight: Real, bias: Real, eps: float
 ) -> Any:
-    unit, mean, inverse = _standardised(_as_rows(x, normalized_shape), (1,), eps)
-    return _affine(unit, weight, bias, (-1,)), mean, inverse
+    rows = _as_rows(x, normalized_shape)
+    weight, bias = _shaped(weight, rows.shape[1]), _shaped(bias, rows.shape[1])
+    return _normalised(rows, (1,), weight, bias, eps)
 
 
 @maps("native_layer_norm_backward", ignores=["bias"])
@@ -65,30 +72,40 @@ def _layer_norm_backward(
     weight: Real,
     output_mask: list[bool],
 ) -> Any:
-    rows = _standardised_again(_as_rows(x, normalized_shape), (1,), mean, rstd)
-    return _gradients(_as_rows(g, normalized_shape), rows, weight, (0,), output_mask)
+    rows = _as_rows(x, normalized_shape)
+    kept = _statistics(rows, (1,), mean, rstd)
+    return _gradients(g, rows, (1,), _shaped(weight, rows.shape[1]), kept, output_mask)
 
 
-def _in_groups(x: Any, groups: int) -> Any:
-    return x.reshape(len(x), groups, x.shape[1] // groups, math.prod(x.shape[2:]))
+def _by_channel(x: Any) -> Any:
+    return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
+
+
+def _by_group(x: Any, groups: int) -> Any:
+    return x.reshape(len(x) * groups, math.prod(x.shape[1:]) // groups)
 
 
 @maps("native_group_norm", ignores=["N", "C", "HxW"])
 def _group_norm(x: Real, /, weight: Real, bias: Real, group: int, eps: float) -> Any:
-    unit, mean, inverse = _standardised(_in_groups(x, group), (2, 3), eps)
-    return _affine(unit, weight, bias, (group, -1, 1)), mean, inverse
+    unit, mean, inverse = _normalised(_by_group(x, group), (1,), None, None, eps)
+    weight, bias = _shaped(weight, x.shape[1], 1), _shaped(bias, x.shape[1], 1)
+    y = norms.affine(engines.current(), _by_channel(unit.reshape(x.shape)), weight, bias)
+    return y, mean, inverse
 
 
 @maps("native_group_norm_backward", ignores=["N", "C", "HxW"])
 def _group_norm_backward(
     g: Real, x: Real, /, mean: Real, rstd: Real, weight: Real, group: int, output_mask: list[bool]
 ) -> Any:
-    rows = _standardised_again(_in_groups(x, group), (2, 3), mean, rstd)
-    return _gradients(_in_groups(g, group), rows, weight, (0, 3), output_mask)
-
-
-def _by_channel(x: Any) -> Any:
-    return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
+    e, g, rows = engines.current(), _by_channel(g), _by_group(x, group)
+    kept = _statistics(rows, (1,), mean, rstd)
+    weighted = norms.affine(e, g, _shaped(weight, x.shape[1], 1), None).reshape(rows.shape)
+    unit = e.run(norms.unit_value, rows, *kept[:4]).reshape(g.shape)
+    return (
+        norms.of_input(e, rows, (1,), True, None, kept, weighted) if output_mask[0] else None,
+        ops.sum(ops.mul(g, unit), (0, 2)) if output_mask[1] else None,
+        ops.sum(g, (0, 2)) if output_mask[2] else None,
+    )
 
 
 @maps("native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training")
@@ -105,13 +122,14 @@ def _batch_norm(
 ) -> Any:
     x, running = _by_channel(x), [arrays.binary32(running_mean), arrays.binary32(running_var)]
     if not training:
+        checked(ops.batch_norm, x, weight, bias, *running, eps)
         return ops.batch_norm(x, weight, bias, *running, eps), None, None
     if running_mean is not None:
         moved = ops.running_stats.recipe(engines.current(), x, *running, momentum)[0]
         arrays.store(running_mean, moved[0])
         arrays.store(running_var, moved[1])
-    unit, mean, inverse = _standardised(x, (0, 2), eps)
-    return _affine(unit, weight, bias, (-1, 1)), mean, inverse
+    weight, bias = _shaped(weight, x.shape[1], 1), _shaped(bias, x.shape[1], 1)
+    return _normalised(x, (0, 2), weight, bias, eps)
 
 
 @maps("_batch_norm_with_update")
@@ -137,8 +155,8 @@ def _batch_norm_backward(
 ) -> Any:
     g, x = _by_channel(g), _by_channel(x)
     if training:
-        rows = _standardised_again(x, (0, 2), mean, inverse)
-        return _gradients(g, rows, weight, (0, 2), output_mask)
+        kept = _statistics(x, (0, 2), mean, inverse)
+        return _gradients(g, x, (0, 2), _shaped(weight, x.shape[1], 1), kept, output_mask)
     gradient = rules_of(ops.batch_norm, x, weight, None, running_mean, running_var, eps)
     return tuple([gradient(i, g) if wanted else None for i, wanted in enumerate(output_mask)])
 

@@ -19,7 +19,7 @@ def _stepping(name: str, *states: str) -> Callable[[Callable[..., None]], None]:
     """Calls `step(options, step number, parameter, gradient, *states)` on float32 arrays."""
 
     def register(step: Callable[..., None]) -> None:
-        @steers(f"{name}.default", f"{name}.tensor_lr")
+        @steers(f"{name}_.default", f"{name}_.tensor_lr")
         def run(compute: Proceed, op: Overload, args: tuple[Any, ...], kwargs: Options) -> None:
             options = schema(op).named(args, kwargs)
             passing.require_plain(list(tensors_in(options)), {})

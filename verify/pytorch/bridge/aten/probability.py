@@ -7,7 +7,7 @@ import numpy as np
 from samebits.reference import engines, ops, pointwise
 from samebits.reference.ops import attending, probability
 from samebits.verify.pytorch.bridge import arrays
-from samebits.verify.pytorch.bridge.mapping import Real, Stored, axes_of, maps, one_pass
+from samebits.verify.pytorch.bridge.mapping import Real, Stored, axes_of, checked, maps, one_pass
 from samebits.verify.pytorch.bridge.refusals import Refusal
 
 
@@ -25,7 +25,7 @@ def _safe_softmax(x: Real, /, dim: int) -> Any:
 
 @maps("_softmax_backward_data", ignores=["input_dtype"])
 def _softmax_backward(g: Real, y: Real, /, dim: int) -> Any:
-    g, y = np.atleast_1d(g, y)
+    g, y = np.broadcast_arrays(*np.atleast_1d(g, y))
     return probability.pull_back(engines.current(), g, y, dim % y.ndim)
 
 
@@ -41,8 +41,8 @@ def _log_softmax_backward(g: Real, y: Real, /, dim: int) -> Any:
 
 
 def _attention_options(
-    q: Any, k: Any, dropout_p: float, is_causal: bool, mask: Any, scale: float | None
-) -> tuple[Any, bool, float | None]:
+    q: Any, k: Any, v: Any, dropout_p: float, is_causal: bool, mask: Any, scale: float | None
+) -> tuple[Any, bool, Any]:
     """PyTorch's causal queries are the first positions, and the reference's are the last."""
     if dropout_p:
         raise Refusal("it has dropout")
@@ -50,8 +50,9 @@ def _attention_options(
         mask = arrays.converted(mask, np.dtype(np.float32))
     if is_causal and q.shape[-2] != k.shape[-2]:
         earlier = np.tri(q.shape[-2], k.shape[-2], dtype=bool)
-        return earlier if mask is None else ops.where(earlier, mask, -np.inf), False, scale
-    return mask, is_causal, scale
+        mask, is_causal = earlier if mask is None else ops.where(earlier, mask, -np.inf), False
+    checked(ops.attention, q, k, v, mask, is_causal, scale)
+    return mask, is_causal, attending.factor_for(engines.current(), q, scale)
 
 
 @maps("_scaled_dot_product_flash_attention_for_cpu")

@@ -47,7 +47,7 @@ def _amin(x: Real, /, dim: Dims = None) -> Any:
     return ops.min(x, axes_of(x, dim))
 
 
-@maps("aminmax", "_aminmax")
+@maps("aminmax")
 def _aminmax(x: Real, /, dim: Dims = None) -> Any:
     return _amin(x, dim), _amax(x, dim)
 

@@ -1,0 +1,132 @@
+"""Ordinary PyTorch training under `exact()`."""
+
+import io
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from samebits import verify
+from samebits.reference import engine
+from samebits.reference.native.pool import available_cores
+from samebits.verify.gates.gate import Run, gate
+from samebits.verify.goldens import bridge, store
+from samebits.verify.goldens.runs import against_golden, in_this_process
+from samebits.verify.matrix import settings
+from samebits.verify.matrix.running import run_script
+from samebits.verify.result import CheckFailed, Measure, Result, judged
+
+_SCRIPT = Path(__file__).parent.parent / "pytorch" / "trials" / "lessons.py"
+_TITLES = {
+    "mlp": "An MLP",
+    "cnn": "A CNN with batch norm and dropout",
+    "lstm": "An LSTM",
+    "gpt2": "transformers' GPT-2",
+    "llama": "transformers' Llama",
+}
+_LEAST_ACCURACY, _PREFIX = 0.9, 8
+
+# One step from the same weights has no history to drift by. These are about 170 and 1,700
+# roundings: room for a deep chain of ops and for a small loss, and far below a wrong term.
+_LOSS_BOUND, _GRADIENT_BOUND = 1e-5, 1e-4
+
+
+def _learns(name: str, run: Run) -> Result:
+    runs = in_this_process(f"exact.{name}")
+    least = min(recording.figures["accuracy"] for recording in runs.values())
+    measure = Measure("held-out accuracy", least, ">=", _LEAST_ACCURACY)
+    return against_golden(f"exact.{name}", runs, measures=[measure])
+
+
+def _follows_binary64(name: str, run: Run) -> Result:
+    from samebits.verify.pytorch.trials import lessons, twins
+
+    steps = run.size(8, lessons.LESSONS[name].steps)
+    ours, theirs, of_loss, of_gradients = np.array(list(twins.gaps(name, steps))).T
+    measures = [
+        Measure("largest relative gap of the loss", of_loss.max(), "<=", _LOSS_BOUND),
+        Measure("of a gradient", of_gradients.max(), "<=", _GRADIENT_BOUND),
+    ]
+    curves = {"exact()": ours.tolist(), "PyTorch in binary64": theirs.tolist()}
+    return judged(steps, "steps", measures, curves=curves)
+
+
+def _resumes(name: str, run: Run) -> Result:
+    import torch
+
+    from samebits.verify.pytorch.trials.lessons import Pupil
+
+    before, after, file = run.size(2, 20), run.size(2, 20), io.BytesIO()
+    with verify.exact():
+        unbroken = Pupil(name)
+        list(unbroken.steps(before))
+        torch.save(unbroken.state_dict(), file)
+        wanted = verify.digest([list(unbroken.steps(after)), unbroken.state_dict()])
+    with verify.exact(), engine("soft"):
+        resumed = Pupil(name, seed=1)
+        resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+        got = verify.digest([list(resumed.steps(after)), resumed.state_dict()])
+    problems = [f"the resumed run's digest is {got[:16]}, not {wanted[:16]}"] * (got != wanted)
+    return judged(after, f"steps after a checkpoint at step {before}", problems=problems)
+
+
+for _name, _needs in bridge.MODELS.items():
+    for _check, _suffix, _proves in (
+        (_learns, "learns", "learns, and on both engines gives the golden's bits"),
+        (_follows_binary64, "binary64", "has each step's loss and gradients as in binary64"),
+        (_resumes, "resumes", "resumes from torch.save, on the other engine, with the same bits"),
+    ):
+        _register = gate(f"exact.{_name}.{_suffix}", f"{_TITLES[_name]} {_proves}.", _needs)
+        _register(partial(_check, _name))
+
+
+def _digests(
+    names: list[str], chosen: list[settings.Setting], exact: bool
+) -> dict[str, dict[str, str]]:
+    """By setting and model."""
+    found = {}
+    for outcome in run_script(
+        [str(_SCRIPT), *names], chosen, exact=exact, processes=available_cores()
+    ):
+        label = outcome.setting.label
+        if why := outcome.failure or "; ".join(outcome.unmet):
+            raise CheckFailed(f"{label}: {why}\n{outcome.stderr[-2000:]}")
+        found[label] = dict(line.split() for line in outcome.stdout.splitlines())
+    return found
+
+
+@gate(
+    "exact.matrix",
+    "Under `samebits run --exact`, each model reaches its golden digest in every setting of the "
+    "matrix. The count of stock PyTorch's digests stands beside it.",
+    needs=(bridge.TORCH, bridge.TRANSFORMERS),
+)
+def matrix(run: Run) -> Result:
+    names = list(bridge.MODELS) if run.full else ["mlp", "cnn", "lstm"]
+    choose = settings.available if run.full else settings.quick
+    try:
+        goldens = {name: store.load(f"exact.{name}").digest() for name in names}
+    except store.GoldenError as error:
+        raise CheckFailed(str(error)) from None
+    ours, stock = (_digests(names, choose(exact), exact) for exact in (True, False))
+    problems = [
+        f"{label}: {name} has digest {row[name][:16]}, not the golden's {goldens[name][:16]}"
+        for label, row in ours.items()
+        for name in names
+        if row[name] != goldens[name]
+    ]
+    counts = {
+        name: [len({row[name] for row in rows.values()}) for rows in (ours, stock)]
+        for name in names
+    }
+    facts = {
+        f"digests of {name}": f"{exact} in {len(ours)} settings; stock PyTorch {other} in {len(stock)}"
+        for name, (exact, other) in counts.items()
+    }
+    rows = {"golden": goldens, **ours}
+    grid = {label: {name: row[name][:_PREFIX] for name in names} for label, row in rows.items()}
+    what = f"runs of {len(names)} models in {len(ours)} settings"
+    result = judged(len(names) * len(ours), what, problems=problems, facts=facts, grid=grid)
+    beside = ", ".join(f"{name} {other}" for name, (_, other) in counts.items())
+    return replace(result, summary=f"{result.summary}; stock PyTorch's digests: {beside}")
