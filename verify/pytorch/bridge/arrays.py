@@ -84,3 +84,11 @@ def editing(tensor: Any) -> Iterator[Array]:
     yield array
     if not np.may_share_memory(array, view(tensor)):
         store(tensor, array)
+
+
+def make_room(tensor: Any, elements: int) -> None:
+    """Let a tensor be resized. A result of the bridge is on NumPy's memory, which cannot grow."""
+    storage = tensor.untyped_storage()
+    needed = (tensor.storage_offset() + elements) * tensor.element_size()
+    if needed > storage.nbytes() and not storage.resizable():
+        tensor.set_(storage.clone(), tensor.storage_offset(), tensor.shape, tensor.stride())

@@ -106,8 +106,7 @@ class Call:
     def _write(self, target: Any, layout: Layout, result: Any, order: Any) -> Any:
         if target.shape != layout.shape:  # An `out=` tensor of another size.
             result = result if result is None else self._finished(result, layout, order).copy()
-            passing.make_room(target, math.prod(layout.shape))
-            target.resize_(layout.shape).as_strided_(layout.shape, layout.strides)
+            layout.reshape(target)
             order = None
         if isinstance(result, Pass) and _ran_in_place(result, target, order):
             return target

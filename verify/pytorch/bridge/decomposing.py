@@ -74,8 +74,7 @@ def in_binary32(
     result = through(decomposition(op), tuple(map(_widened, args)), options)
     target = named[schema(op).written[0]] if schema(op).written else layout.empty()
     if target.shape != layout.shape:
-        passing.make_room(target, result.numel())
-        target.resize_(layout.shape)
+        layout.reshape(target)
     arrays.store(target, arrays.values(result))
     return target
 

@@ -102,11 +102,3 @@ def require_computed(dtypes: Iterable[Any], mapping: Mapping | None = None) -> N
             raise Refusal("it computes in torch.float64; convert its operands with .float()")
         if dtype not in arrays.DTYPES:
             raise Refusal(f"the reference has no {dtype}")
-
-
-def make_room(tensor: Any, elements: int) -> None:
-    """Let a tensor be resized. A result of the bridge is on NumPy's memory, which cannot grow."""
-    storage = tensor.untyped_storage()
-    needed = (tensor.storage_offset() + elements) * tensor.element_size()
-    if needed > storage.nbytes() and not storage.resizable():
-        tensor.set_(storage.clone(), tensor.storage_offset(), tensor.shape, tensor.stride())

@@ -5,6 +5,7 @@ layout of its results is kept. That also checks the arguments, with PyTorch's ow
 tensors would spare the arithmetic, but their strides and errors are not always the CPU's.
 """
 
+import math
 import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from samebits.verify.pytorch.bridge import arrays
 from samebits.verify.pytorch.interception import Overload
 from samebits.verify.pytorch.schemas import schema
 
@@ -30,6 +32,11 @@ class Layout(NamedTuple):
 
     def empty(self) -> Any:
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="cpu")
+
+    def reshape(self, out: Any) -> None:
+        """Give an `out=` tensor of another size this shape and these strides."""
+        arrays.make_room(out, math.prod(self.shape))
+        out.resize_(self.shape).as_strided_(self.shape, self.strides)
 
     def memory_order(self) -> tuple[int, ...] | None:
         """The axes from the outermost in memory to the innermost, unless that is their order."""

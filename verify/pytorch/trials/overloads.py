@@ -20,6 +20,13 @@ from samebits.verify.pytorch.trials import samples
 from samebits.verify.pytorch.trials.agreement import copied
 
 _KEPT = 6  # Calls of one overload with the same kinds of arguments.
+# PyTorch's own kernels of these take `out` as it is, and so do some with several results.
+_NEVER_RESIZE = (
+    "binary_cross_entropy",
+    "binary_cross_entropy_backward",
+    "normal",
+    "rrelu_with_noise",
+)
 
 
 class Call(NamedTuple):
@@ -78,7 +85,8 @@ def _sampled() -> dict[str, list[Call]]:
             seen[kind] = seen.get(kind, 0) + 1
             if seen[kind] <= _KEPT:
                 found.setdefault(passing.base_name(op), []).append(Call(op, copied(named)))
-        return proceed(op, args, kwargs)
+        result = proceed(op, args, kwargs)
+        return result.zero_() if "empty" in op.name() else result  # It may become an argument.
 
     with exact(), interception.intercepting(interception.Block(keep, keep)):
         with warnings.catch_warnings(action="ignore"):
@@ -105,8 +113,7 @@ def _recast(call: Call, op: Overload) -> Call:
     for argument in op._schema.arguments:
         if argument.is_out:
             room = torch.zeros_like(next(results))
-            # PyTorch's own kernels of these write to `out` without resizing it.
-            must_fit = len(schema(op).outs) > 1 or "rrelu" in op.name()
+            must_fit = len(schema(op).outs) > 1 or passing.base_name(op) in _NEVER_RESIZE
             named[argument.name] = room if must_fit else room.new_empty(0)
         else:
             value = known[argument.name] if argument.name in known else unclaimed.pop(0)

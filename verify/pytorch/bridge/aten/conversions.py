@@ -103,7 +103,7 @@ def _join(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
 def _resize(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
     tensor, size = args[:2]
     if tensor.is_cpu and tensor.layout is torch.strided:
-        passing.make_room(tensor, math.prod(getattr(size, "shape", size)))
+        arrays.make_room(tensor, math.prod(getattr(size, "shape", size)))
     return op(*args, **kwargs)
 
 

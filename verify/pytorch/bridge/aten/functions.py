@@ -83,7 +83,7 @@ def _xlogy(x: Real, y: Real, /) -> Any:
 def _logit(x: Real, /, eps: float | None) -> Any:
     p = x if eps is None or eps < 0 else ops.clamp(x, eps, ops.sub(1, eps))
     rest = ops.sub(1, p)
-    near_half = ops.log1p(ops.div(ops.sub(p, rest), rest))
+    near_half = ops.log1p(ops.div(ops.fma(p, 2, -1), rest))
     return ops.where(ops.less(p, 0.25), ops.log(ops.div(p, rest)), near_half)
 
 
