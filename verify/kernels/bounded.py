@@ -87,16 +87,21 @@ class Bounded:
     def capped(self, most: Any) -> "Bounded":
         return Bounded(self.value, np.minimum(self.error, most))
 
+    def flushed(self) -> "Bounded":
+        """A step may underflow, which shows if a later one scales it up."""
+        return self.looser(precision().floor)
+
     def rounded(self, count: Any = STEP) -> "Bounded":
         return self.looser(_roundings(count) * self.reach)
 
-    def stored(self, times: float = 1) -> "Bounded":
+    def stored(self, times: Any = 1) -> "Bounded":
         """A kernel may keep this value in 16 bits, as between two ops, where it may overflow."""
         declared = precision()
         if not declared.stored_unit:
             return self
         lost = (
-            np.expm1(min(times * declared.stored_unit, 100)) * self.reach + times * declared.floor
+            np.expm1(np.minimum(times * declared.stored_unit, 100)) * self.reach
+            + times * declared.floor
         )
         return self.looser(np.where(self.size > declared.largest, ANYTHING, lost))
 
@@ -156,7 +161,7 @@ class Bounded:
         """In any order. Adding small integers is exact. The axes stay."""
         reach = self.reach.sum(axis, keepdims=True)
         if roundings is None:
-            roundings = _inexact_steps(self.weighty_terms(axis), reach, self)
+            roundings = _inexact_steps(self.weighty_terms(axis), reach, _is_whole(self))
         error = self.error.sum(axis, keepdims=True) + _roundings(roundings) * reach
         return Bounded(self.value.sum(axis, keepdims=True), error)
 
@@ -171,6 +176,11 @@ class Bounded:
     def sum_in_storage(self, axes: tuple[int, ...]) -> "Bounded":
         """As PyTorch's 16-bit kernels add up a parameter's gradient."""
         total = self.stored(math.prod(self.value.shape[axis] for axis in axes)).sum(axes)
+        return total.looser(overflow_in_storage(self.size.sum(axes, keepdims=True)))
+
+    def part_of_sum(self, axes: tuple[int, ...], terms: int) -> "Bounded":
+        """The same for some of a sum's `terms`. The parts' values and errors then just add up."""
+        total = self.stored(terms).sum(axes, terms + STEP)
         return total.looser(overflow_in_storage(self.size.sum(axes, keepdims=True)))
 
     def unbroadcast(self, shape: tuple[int, ...]) -> "Bounded":
@@ -189,19 +199,44 @@ def _bounded(x: Any) -> Bounded:
     return x if isinstance(x, Bounded) else Bounded(x).rounded(int(isinstance(x, float)))
 
 
-def _inexact_steps(terms: Array, reach: Array, *operands: Bounded) -> Array:
-    is_exact = all(map(_is_whole, operands)) & (reach * precision().unit < 1)
-    return np.where(is_exact, 0, terms + STEP)
+def _inexact_steps(terms: Array, reach: Array, is_whole: bool) -> Array:
+    return np.where(is_whole & (reach * precision().unit < 1), 0, terms + STEP)
+
+
+class Products:
+    """Sums of products, whose terms may come in parts. The bound allows any order of them all."""
+
+    def __init__(self) -> None:
+        self._value: Any = 0.0
+        self._reach: Any = 0.0
+        self._inherited: Any = 0.0
+        self.terms: Any = 0.0  # How many in each sum are not 0.
+        self._is_whole, self._largest = True, 0.0
+
+    def add(self, product: Callable[[Array, Array], Array], a: Bounded, b: Bounded) -> "Products":
+        """Any function whose results are sums of products of one element of each operand."""
+        of_a, of_b = a.reach, b.reach
+        self._value = self._value + product(a.value, b.value)
+        self._reach = self._reach + product(of_a, of_b)
+        self.terms = self.terms + product(1.0 * (of_a != 0), 1.0 * (of_b != 0))
+        if a.error.any() or b.error.any():
+            self._inherited = self._inherited + product(a.size, b.error) + product(a.error, of_b)
+        self._is_whole = self._is_whole and _is_whole(a) and _is_whole(b)
+        self._largest = max(self._largest, a.size.max(initial=0), b.size.max(initial=0))
+        return self
+
+    def total(self, stored: Any = None) -> Bounded:
+        """With `stored`, a 16-bit kernel may keep its running total in storage so many times."""
+        declared = precision()
+        steps = _inexact_steps(self.terms, self._reach, self._is_whole)
+        has_short_factors = self._largest * declared.factor_unit < 1
+        cut = 2.01 * declared.factor_unit * ((steps > 0) | (not has_short_factors))
+        flushed = steps * (declared.floor * (declared.unit > 2**-20) + 2.0**-126)
+        error = (_roundings(steps) + cut) * self._reach + flushed + self._inherited
+        if stored is not None:
+            error = error + Bounded(self._reach).stored(stored).error
+        return Bounded(self._value, error)
 
 
 def bilinear(product: Callable[[Array, Array], Array], a: Bounded, b: Bounded) -> Bounded:
-    """Any function whose results are sums of products of one element of each operand."""
-    declared, reach = precision(), product(a.reach, b.reach)
-    terms = product(1.0 * (a.reach != 0), 1.0 * (b.reach != 0))
-    steps = _inexact_steps(terms, reach, a, b)
-    has_short_factors = max(a.size.max(initial=0), b.size.max(initial=0)) * declared.factor_unit < 1
-    cut = 2.01 * declared.factor_unit * ((steps > 0) | (not has_short_factors))
-    error = (_roundings(steps) + cut) * reach + steps * declared.floor * (declared.unit > 2**-20)
-    if a.error.any() or b.error.any():
-        error = error + product(a.size, b.error) + product(a.error, b.reach)
-    return Bounded(product(a.value, b.value), error + steps * 2.0**-126)
+    return Products().add(product, a, b).total()

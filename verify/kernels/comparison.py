@@ -32,7 +32,15 @@ def compare(got: Array, expected: Bounded, is_lax: bool) -> Mismatch:
     return Mismatch(found, value, np.asarray(bound), np.where(is_right, 0, excess))
 
 
-def telling(mismatch: Mismatch) -> int:
-    """How many elements had a bound tight enough to tell a right result from a wrong one."""
+def tells(mismatch: Mismatch, floor: float) -> Array:
+    """Where the bound is tight enough to tell a right result from a wrong one."""
     scale = np.abs(mismatch.expected[np.isfinite(mismatch.expected)]).max(initial=0)
-    return int(np.count_nonzero(mismatch.bound <= scale / 4 + 2.0**-20))
+    return np.asarray(mismatch.bound <= scale / 4 + floor)
+
+
+def telling(mismatch: Mismatch) -> int:
+    return int(np.count_nonzero(tells(mismatch, 2.0**-20)))
+
+
+def ulp(value: float, dtype: np.dtype) -> float:
+    return 2 * float(_half_ulp(np.abs(value), dtype))

@@ -69,13 +69,25 @@ def _factor(q: Array, scale: float | None) -> Bounded:
     return Bounded(q.shape[-1] ** -0.5 if scale is None else scale).rounded()
 
 
-def _probabilities(q: Array, k: Array, mask: Any, causal: bool, scale: Any, saved: int) -> Bounded:
-    """The scale may go onto q or k first, which are then stored."""
+def scores_of(q: Array, k: Array, mask: Any, causal: bool, scale: Any) -> tuple[Bounded, Array]:
+    """The scores, and which are seen. A mask is bool, or is added to them.
+
+    The scale may go onto q or k first, which are then stored.
+    """
     scaled = (Bounded(q) * _factor(q, scale)).stored(2)
     scores = (scaled @ _for_each_query_head(k, q).transposed).stored()
+    if mask is not None and mask.dtype.kind == "f":
+        if mask[mask != -np.inf].any():
+            scores = (scores + mask).stored()
+        mask = mask != -np.inf
     seen: Any = np.tri(*scores.value.shape[-2:], dtype=np.bool_) if causal else np.True_
     seen = np.broadcast_to(seen if mask is None else seen & mask, scores.value.shape)
-    p = Softmax(scores.where(seen, -np.inf), -1).probabilities(saved).stored()
+    return scores.where(seen, -np.inf), seen
+
+
+def _probabilities(q: Array, k: Array, saved: int, **options: Any) -> Bounded:
+    scores, seen = scores_of(q, k, **options)
+    p = Softmax(scores, -1).probabilities(saved).stored()
     return p.where(seen & seen.any(-1, keepdims=True))
 
 
@@ -85,14 +97,19 @@ def _attention(q: Array, k: Array, v: Array, **options: Any) -> Bounded:
     return y.looser(np.where(np.isnan(y.value), ANYTHING, 0))
 
 
-def _attention_gradient(
-    g: Array, q: Array, k: Array, v: Array, **options: Any
-) -> dict[str, Bounded]:
+def through_scores(g: Array, q: Array, k: Array, v: Array, **options: Any) -> list[Bounded]:
+    """The probabilities, and the gradient of the products of queries and keys."""
     p, values = _probabilities(q, k, **options, saved=1), _for_each_query_head(v, q)
     of_p = (Bounded(g) @ values.transposed).stored()
     # A tiled kernel finds this average from the stored output instead.
     average = (p * of_p).sum(-1).looser(((p @ values).stored() * g).sum(-1).error)
-    of_dots = ((p * (of_p - average)).stored() * _factor(q, options["scale"])).stored()
+    return [p, ((p * (of_p - average)).stored() * _factor(q, options["scale"])).stored()]
+
+
+def _attention_gradient(
+    g: Array, q: Array, k: Array, v: Array, **options: Any
+) -> dict[str, Bounded]:
+    p, of_dots = through_scores(g, q, k, v, **options)
 
     def over_groups(shares: Bounded) -> Bounded:
         if shares.value.shape == k.shape:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,20 @@ def _held(slope: Bounded | float) -> Bounded:
     return held.looser(np.where(held.size > precision().largest * 0.9, ANYTHING, 0))
 
 
+class Formula(NamedTuple):
+    """Of operands that are Bounded. `slopes(y, *operands)` gives the derivative for each."""
+
+    value: Callable[..., Bounded]
+    slopes: Callable[..., Sequence[Any]]
+
+
+FORMULAS: dict[str, Formula] = {}
+
+
+def chained(g: Bounded, slope: Bounded | float) -> Bounded:
+    return (_held(slope) * g.stored(2)).stored()
+
+
 def _elementwise(
     name: str,
     value: Callable[..., Bounded],
@@ -31,7 +45,7 @@ def _elementwise(
     prepare: Callable[..., Sequence[Array]] = lambda _, *operands: operands,
     **fields: Any,
 ) -> None:
-    """`slopes(y, *operands)` gives the derivative for each operand."""
+    FORMULAS[name] = Formula(value, slopes)
     names = list(OPS[name].operands)
 
     def draw(drawing: Drawing) -> Arguments:
@@ -45,10 +59,7 @@ def _elementwise(
 
     def gradient(g: Array, **operands: Array) -> dict[str, Bounded]:
         found = slopes(of(**operands).stored(), *(Bounded(operands[name]) for name in names))
-        return {
-            name: (_held(slope) * Bounded(g).stored(2)).stored()
-            for name, slope in zip(names, found, strict=True)
-        }
+        return {name: chained(Bounded(g), slope) for name, slope in zip(names, found, strict=True)}
 
     def batched(operands: Arguments) -> list[str]:
         return names if len({x.shape for x in operands.values()}) == 1 else []

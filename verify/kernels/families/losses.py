@@ -18,7 +18,7 @@ def _reduction(drawing: Drawing) -> Any:
     return drawing.option("reduction", "mean", "sum", "none", "none")
 
 
-def _reduced(losses: Bounded, reduction: str, count: int) -> Bounded:
+def reduced(losses: Bounded, reduction: str, count: int) -> Bounded:
     """PyTorch's 16-bit losses add up in storage, in a cascade of short runs."""
     if reduction == "none":
         return losses
@@ -27,7 +27,7 @@ def _reduced(losses: Bounded, reduction: str, count: int) -> Bounded:
     return total if reduction == "sum" else total.stored() / Bounded(count).stored()
 
 
-def _share(g: Array, reduction: str, count: int) -> Bounded:
+def share_of(g: Array, reduction: str, count: int) -> Bounded:
     return (Bounded(g) / Bounded(count).stored()).stored() if reduction == "mean" else Bounded(g)
 
 
@@ -76,7 +76,7 @@ def _cross_entropy(
         ).stored(3)
     if label_smoothing and reduction != "none":  # PyTorch adds up every logarithm before it scales.
         losses = losses.looser(overflow_in_storage(logs.size[live].sum()))
-    return _reduced(losses[..., 0].where(live), reduction, int(live.sum()))
+    return reduced(losses[..., 0].where(live), reduction, int(live.sum()))
 
 
 def _cross_entropy_gradient(
@@ -95,7 +95,7 @@ def _cross_entropy_gradient(
     terms = classes * bool(label_smoothing)
     total = Bounded(1).rounded(terms).stored(3)
     slope = _log_probabilities(logits).exp().capped(1) * total - Bounded(wanted).rounded().stored(3)
-    gradient = (slope * _share(g, reduction, int(live.sum()))[..., None]).stored()
+    gradient = (slope * share_of(g, reduction, int(live.sum()))[..., None]).stored()
     return {"logits": gradient.looser((2 + terms) * precision().floor).where(live[..., None])}
 
 
@@ -126,11 +126,11 @@ def _draw_mse(drawing: Drawing) -> Arguments:
 
 def _mse(x: Array, targets: Array, reduction: str) -> Bounded:
     error = (Bounded(x) - targets).stored()
-    return _reduced(error * error, reduction, x.size)
+    return reduced(error * error, reduction, x.size)
 
 
 def _mse_gradient(g: Array, x: Array, targets: Array, reduction: str) -> dict[str, Bounded]:
-    of_x = ((Bounded(x) - targets) * 2).stored(2) * _share(g, reduction, x.size).stored()
+    of_x = ((Bounded(x) - targets) * 2).stored(2) * share_of(g, reduction, x.size).stored()
     of_x = of_x.looser(precision().floor * (1 + np.abs(g) * (1 + np.abs(x - targets))))
     return {"x": of_x, "targets": -of_x}
 
@@ -146,13 +146,13 @@ def _logistic(logits: Array, targets: Array, reduction: str) -> Bounded:
     """Its usual forms take terms as large as the logit from one another."""
     losses = np.maximum(logits, 0) - logits * targets + np.log1p(np.exp(-np.abs(logits)))
     terms = Bounded(1 + np.abs(logits)).rounded(4 * STEP).stored(3)
-    return _reduced(Bounded(losses, terms.error), reduction, logits.size)
+    return reduced(Bounded(losses, terms.error), reduction, logits.size)
 
 
 def _logistic_gradient(
     g: Array, logits: Array, targets: Array, reduction: str
 ) -> dict[str, Bounded]:
-    share, lost = _share(g, reduction, logits.size), Bounded(1).rounded(2 * STEP).stored(2).error
+    share, lost = share_of(g, reduction, logits.size), Bounded(1).rounded(2 * STEP).stored(2).error
     of_target = Bounded(-logits).looser(lost * (1 + np.abs(logits)))
     return {
         "logits": (sigmoid(Bounded(logits)) - targets).looser(lost) * share,

@@ -15,7 +15,9 @@ def _inverse_root(mean_square: Bounded, eps: float) -> Bounded:
     return (mean_square + float(eps)).monotonic(lambda v: v**-0.5, eps / 2)
 
 
-def _unit(x: Array, axis: Any, eps: float, centre: bool, saved: int = 0) -> tuple[Bounded, Bounded]:
+def normalised(
+    x: Array, axis: Any, eps: float, centre: bool, saved: int = 0
+) -> tuple[Bounded, Bounded]:
     """The normalised values, and the factor. The statistics may be stored `saved` times."""
     values = Bounded(x)
     square = variance(values, axis, 0, saved) if centre else (values * values).mean(axis)
@@ -25,7 +27,7 @@ def _unit(x: Array, axis: Any, eps: float, centre: bool, saved: int = 0) -> tupl
     ).stored(), factor
 
 
-def _affine(unit: Bounded, weight: Array | None, bias: Array | None) -> Bounded:
+def affine(unit: Bounded, weight: Array | None, bias: Array | None) -> Bounded:
     y = unit if weight is None else unit * weight
     return y if bias is None else y.stored() + bias
 
@@ -33,7 +35,20 @@ def _affine(unit: Bounded, weight: Array | None, bias: Array | None) -> Bounded:
 def _gradients(
     g: Array, x: Array, weight: Array | None, axis: Any, eps: float, centre: bool, saved: int = 1
 ) -> dict[str, Bounded]:
-    unit, factor = _unit(x, axis, eps, centre, saved)
+    unit, factor = normalised(x, axis, eps, centre, saved)
+    return through_norm(g, unit, factor, weight, axis, centre, saved)
+
+
+def through_norm(
+    g: Array,
+    unit: Bounded,
+    factor: Bounded,
+    weight: Array | None,
+    axis: Any,
+    centre: bool,
+    saved: int,
+) -> dict[str, Bounded]:
+    """The shares of the weight and the bias are not yet added up."""
     h = Bounded(g) if weight is None else (Bounded(g) * weight).stored()
     along = unit * (h * unit).stored(saved - 1).mean(axis).stored(2 * saved - 2)
     across = h - h.mean(axis).stored(saved - 1) - along if centre else h - along
@@ -57,7 +72,9 @@ def _row_norm(name: str, vectors: tuple[str, ...]) -> None:
         name,
         sizes=("rows", "columns"),
         draw=draw,
-        value=lambda x, weight, eps, bias=None: _affine(_unit(x, -1, eps, centre)[0], weight, bias),
+        value=lambda x, weight, eps, bias=None: affine(
+            normalised(x, -1, eps, centre)[0], weight, bias
+        ),
         gradient=lambda g, x, weight, eps, bias=None: _gradients(g, x, weight, -1, eps, centre),
         batched=lambda arguments: ["x"] * (arguments["x"].ndim > 1),
     )
@@ -93,7 +110,7 @@ def _draw_batch_norm(drawing: Drawing) -> Arguments:
     return {"x": x, "eps": _eps(drawing), **vectors}
 
 
-def _by_given(x: Array, mean: Array, var: Array, eps: float) -> tuple[Bounded, Bounded]:
+def by_given(x: Array, mean: Array, var: Array, eps: float) -> tuple[Bounded, Bounded]:
     factor = _inverse_root(Bounded(var), eps).stored(3)
     return ((Bounded(x) - mean) * factor).stored(), factor
 
@@ -101,9 +118,9 @@ def _by_given(x: Array, mean: Array, var: Array, eps: float) -> tuple[Bounded, B
 def _batch_norm(x: Array, weight: Any, bias: Any, mean: Any, var: Any, eps: float) -> Bounded:
     weight, bias, mean, var = _by_channel(x, weight, bias, mean, var)
     unit, _ = (
-        _unit(x, _other_axes(x), eps, True, 2) if mean is None else _by_given(x, mean, var, eps)
+        normalised(x, _other_axes(x), eps, True, 2) if mean is None else by_given(x, mean, var, eps)
     )
-    return _affine(unit, weight, bias)
+    return affine(unit, weight, bias)
 
 
 def _batch_norm_gradient(
@@ -114,8 +131,8 @@ def _batch_norm_gradient(
     if mean is None:
         found = _gradients(g, x, weight, _other_axes(x), eps, True, saved=3)
     else:
-        unit, factor = _by_given(x, mean, var, eps)
-        found = {"x": _affine(factor, weight, None) * g, "weight": unit * g, "bias": Bounded(g)}
+        unit, factor = by_given(x, mean, var, eps)
+        found = {"x": affine(factor, weight, None) * g, "weight": unit * g, "bias": Bounded(g)}
     sums = {
         name: found[name].stored().sum(_other_axes(x)).map(np.ravel) for name in ("weight", "bias")
     }

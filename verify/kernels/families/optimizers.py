@@ -78,18 +78,23 @@ def _correction(beta: float, step: int) -> Bounded:
 def _adam(
     decoupled: bool, p: Array, g: Array, m: Array, v: Array, step: int, **options: Any
 ) -> list[Bounded]:
-    """A kernel names its betas as a pair, or one by one."""
+    """A kernel names its betas as a pair, or one by one. AMSGrad gives `most`, the largest v."""
     is_default = tuple(options["betas"]) == _CHOICES["betas"][0]
     first, second = (options["beta1"], options["beta2"]) if is_default else options["betas"]
     lr, decay = _number(options["lr"]), options["weight_decay"]
     gradient = Bounded(g) if decoupled else _decayed(g, p, decay)
     start = (Bounded(p) * (1 - lr * _number(decay))).stored(2) if decoupled else Bounded(p)
     new_m, new_v = _average(m, gradient, first), _average(v, gradient * gradient, second)
-    root = (new_v.stored().looser(precision().floor) / _correction(second, step)).sqrt().stored(2)
+    state = [new_m, new_v]
+    if "most" in options:
+        state.append(Bounded(np.maximum(new_v.value, options["most"]), new_v.error))
+    root = (
+        (state[-1].stored().looser(precision().floor) / _correction(second, step)).sqrt().stored(2)
+    )
     divisor = (root + float(options["eps"])).stored()
     may_vanish = (divisor.error >= divisor.size) & (precision().floor > options["eps"])
     direction = (new_m.stored() / divisor).looser(np.where(may_vanish, ANYTHING, 0))
-    return [_moved(start, lr / _correction(first, step), direction), new_m, new_v]
+    return [_moved(start, lr / _correction(first, step), direction), *state]
 
 
 def _step(name: str, state: tuple[str, ...], value: Callable[..., Any], **options: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from samebits.reference.native.memory import Array
-from samebits.verify.kernels.bounded import Bounded, bilinear
+from samebits.verify.kernels.bounded import Bounded, Products, bilinear
 from samebits.verify.kernels.inputs import NOT_FINITE
 from samebits.verify.kernels.subject import Arguments, Drawing, Shape, subject
 
@@ -108,7 +108,7 @@ subject(
 )
 
 
-class _Convolution:
+class Convolution:
     """The three products of a convolution, one tap of the filter at a time."""
 
     def __init__(
@@ -184,13 +184,15 @@ def _draw_conv2d(drawing: Drawing) -> Arguments:
 
 
 def _conv2d(x: Array, weight: Array, bias: Array | None, **options: Any) -> Bounded:
-    product = partial(bilinear, _Convolution(x, weight, **options).forward)
-    y = product(Bounded(x), Bounded(weight))
+    product = partial(bilinear, Convolution(x, weight, **options).forward)
+    return biased(product(Bounded(x), Bounded(weight)), bias, weight[0].size)
+
+
+def biased(images: Bounded, bias: Array | None, terms: int) -> Bounded:
+    """Wherever in the sum the bias goes, it may meet every rounding."""
     if bias is None:
-        return y
-    # Wherever in the sum the bias goes, it may meet every rounding.
-    term = Bounded(bias[:, None, None]).rounded(weight[0].size * bool(y.error.any()))
-    return y.stored() + term
+        return images
+    return images.stored() + Bounded(bias[:, None, None]).rounded(terms * bool(images.error.any()))
 
 
 def _conv2d_gradient(
@@ -198,10 +200,9 @@ def _conv2d_gradient(
 ) -> dict[str, Bounded]:
     def partly_stored(product: Any, other: Array, times: int) -> Bounded:
         """In 16 bits, PyTorch stores its total after each tap, or each image."""
-        terms = Bounded(product(np.abs(g), np.abs(other))).stored(times)
-        return bilinear(product, Bounded(g), Bounded(other)).looser(terms.error)
+        return Products().add(product, Bounded(g), Bounded(other)).total(times)
 
-    convolution = _Convolution(x, weight, **options)
+    convolution = Convolution(x, weight, **options)
     return {
         "x": partly_stored(convolution.of_input, weight, weight[0, 0].size + 1),
         "weight": partly_stored(convolution.of_weight, x, len(x) + 1),

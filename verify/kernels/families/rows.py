@@ -148,23 +148,27 @@ class Softmax:
         return self.logs.stored(stored).exp().capped(1)
 
 
-def _logsumexp(x: Bounded, axis: Any) -> Bounded:
+def logsumexp(x: Bounded, axis: Any) -> Bounded:
     """PyTorch's 16-bit kernel stores each step."""
     lost = 2 * precision().stored_unit * (1 + np.log(_count(x, axis) + 1))
     return Softmax(x, axis).log_total.looser(lost)
 
 
 def _logsumexp_slope(x: Bounded, axis: Any) -> Bounded:
-    y = _logsumexp(x, axis).stored()
+    y = logsumexp(x, axis).stored()
     return (x - y).stored().exp().stored().where(y.value != -np.inf)
 
 
-_reduction("logsumexp", _logsumexp, _logsumexp_slope, kinds=LOGITS, sparsest="peaks", is_lax=False)
+_reduction("logsumexp", logsumexp, _logsumexp_slope, kinds=LOGITS, sparsest="peaks", is_lax=False)
 
 
 def _softmax_gradient(g: Array, x: Array, axis: int) -> dict[str, Bounded]:
-    p = Softmax(Bounded(x), axis).probabilities().stored(2)
-    return {"x": p * (g - (p * g).sum(axis))}
+    return {"x": through_softmax(g, Softmax(Bounded(x), axis).probabilities(), axis)}
+
+
+def through_softmax(g: Array, y: Bounded, axis: int) -> Bounded:
+    p = y.stored(2)
+    return p * (g - (p * g).sum(axis))
 
 
 def _log_softmax(x: Array, axis: int) -> Bounded:
@@ -173,7 +177,11 @@ def _log_softmax(x: Array, axis: int) -> Bounded:
 
 
 def _log_softmax_gradient(g: Array, x: Array, axis: int) -> dict[str, Bounded]:
-    return {"x": g - _log_softmax(x, axis).stored().exp().capped(1) * Bounded(g).sum(axis).stored()}
+    return {"x": through_log_softmax(g, _log_softmax(x, axis), axis)}
+
+
+def through_log_softmax(g: Array, y: Bounded, axis: int) -> Bounded:
+    return g - y.stored().exp().capped(1) * Bounded(g).sum(axis).stored()
 
 
 def _row_op(name: str, **fields: Any) -> None:
