@@ -4,7 +4,7 @@ import fnmatch
 
 import numpy as np
 import pytest
-from faults import after, flipped, graphs, kernels, llama, recording, traces, training
+from faults import after, auditing, flipped, graphs, kernels, llama, recording, traces, training
 
 from samebits.reference import f32, random
 from samebits.reference.engines.fast.engine import FastEngine
@@ -141,6 +141,7 @@ FAULTS = {
     **training.FAULTS,
     **graphs.FAULTS,
     **kernels.FAULTS,
+    **auditing.FAULTS,
     **llama.FAULTS,
     **traces.FAULTS,
     **recording.FAULTS,

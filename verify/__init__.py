@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from samebits.verify.gradients import gradcheck
     from samebits.verify.kernels.checker import check_kernel
     from samebits.verify.kernels.definitions import Definition
+    from samebits.verify.pytorch.auditing.auditor import audit
     from samebits.verify.pytorch.bridge.mode import exact
     from samebits.verify.pytorch.bridge.refusals import NotExactError
     from samebits.verify.pytorch.recording import record
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Definition",
     "NotExactError",
+    "audit",
     "check_kernel",
     "digest",
     "exact",
@@ -28,6 +30,7 @@ __all__ = [
 _MODULES = {
     "Definition": "kernels.definitions",
     "NotExactError": "pytorch.bridge.refusals",
+    "audit": "pytorch.auditing.auditor",
     "check_kernel": "kernels.checker",
     "digest": "digests",
     "exact": "pytorch.bridge.mode",

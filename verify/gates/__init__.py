@@ -30,6 +30,7 @@ for _module in (
     "timing",
     "stream",
     "kernels",
+    "auditing",
     "traces",
     "recording",
     "matrix",

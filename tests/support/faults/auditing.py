@@ -1,0 +1,28 @@
+import torch
+
+from faults import after
+from samebits.verify.pytorch.auditing import auditor, judging, nonfinite
+
+
+def inputs_read_too_late(patch, name):
+    after(patch, auditor, "captured", lambda given, op, named: {n: named[n] for n in given})
+
+
+def a_draw_of_its_own(patch, name):
+    after(patch, auditor, "judge", lambda outcome, *_: (torch.rand(1), outcome)[1])
+
+
+def loose_bounds(patch, name):
+    after(patch, judging, "compare", lambda m, *_: m._replace(excess=m.excess / 100))
+
+
+def no_memory_of_origins(patch, name):
+    patch.setattr(nonfinite, "ALLOCATING", ())
+
+
+FAULTS = {
+    "audit.stock": a_draw_of_its_own,
+    "audit.transformers": inputs_read_too_late,
+    "audit.faults": loose_bounds,
+    "audit.nonfinite": no_memory_of_origins,
+}

@@ -1,0 +1,88 @@
+"""One call of an op as its rule sees it: the arguments as they were, and the results."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from samebits.verify.pytorch.auditing.tiles import Tensor
+from samebits.verify.pytorch.interception import Overload
+from samebits.verify.pytorch.schemas import schema, tensors_in
+
+Named = dict[str, Any]
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_OVERWRITING = names(
+    """
+    copy fill zero uniform normal bernoulli random exponential cauchy geometric log_normal set
+    resize resize_as
+    """
+)
+
+
+def family(op: Overload) -> str:
+    """The name that an op's in-place, out= and foreach forms share."""
+    name: str = op.overloadpacket.__name__.removeprefix("_foreach_")
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+def unread(op: Overload) -> tuple[str, ...]:
+    """The arguments whose old values play no part."""
+    is_overwritten = family(op) in _OVERWRITING and "self" in schema(op).written
+    return (*schema(op).outs, *["self"] * is_overwritten)
+
+
+def written(op: Overload, named: Named) -> list[Tensor]:
+    return [*tensors_in([named.get(name) for name in schema(op).written])]
+
+
+def captured(op: Overload, named: Named) -> Named:
+    """In the schema's order, with a copy of each input that shares memory with a changed one."""
+    at_risk = {tensor.untyped_storage() for tensor in written(op, named)}
+
+    def kept(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [*map(kept, value)]
+        is_at_risk = isinstance(value, torch.Tensor) and value.untyped_storage() in at_risk
+        return value.detach().clone() if is_at_risk else value
+
+    skipped, inputs = unread(op), [n for n in schema(op).names if n not in schema(op).outs]
+    return {n: kept(named[n]) if at_risk and n not in skipped else named[n] for n in inputs}
+
+
+@dataclass(frozen=True)
+class Call:
+    given: Named  # Before the op ran.
+    now: Named  # The caller's own tensors, after it.
+    results: list[Any]
+    position: int | None = None  # In the lists of a foreach or fused op.
+
+    def __getitem__(self, name: str) -> Any:
+        return self.given[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        found = self.given.get(name)
+        return default if found is None else found
+
+
+def _item(named: Named, position: int) -> Named:
+    def picked(name: str, value: Any) -> Any:
+        if isinstance(value, list | tuple) or name == "scalars":
+            return value[position] if len(value) else None
+        return value
+
+    return {name: picked(name, value) for name, value in named.items()}
+
+
+def calls(op: Overload, given: Named, now: Named, returned: Any) -> Iterator[Call]:
+    """One, or for an op on lists, one for each position in them."""
+    if not op.overloadpacket.__name__.startswith(("_foreach_", "_fused_adam", "_fused_sgd")):
+        yield Call(given, now, list(returned) if isinstance(returned, tuple | list) else [returned])
+        return
+    for position, result in enumerate(returned or now.get("out") or now["self"]):
+        yield Call(_item(given, position), _item(now, position), [result], position)

@@ -1,0 +1,126 @@
+"""Runs a rule on a call, and holds the results to what it claims."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from samebits.verify.kernels.bounded import bounding
+from samebits.verify.kernels.comparison import compare, tells, ulp
+from samebits.verify.kernels.faults import Fault, Mismatch
+from samebits.verify.kernels.precision import SMALLEST_NORMAL, Precision, limits
+from samebits.verify.pytorch.auditing.calls import Call
+from samebits.verify.pytorch.auditing.rules.table import Rule
+from samebits.verify.pytorch.auditing.sorting import FLOATS, is_inexact
+from samebits.verify.pytorch.auditing.tiles import Claim, Tensor, Unchecked, take
+from samebits.verify.pytorch.schemas import tensors_in
+
+
+@dataclass(frozen=True)
+class Element:
+    """The one whose error is the largest share of its bound."""
+
+    share: float
+    ulps: float
+    result: str
+    index: tuple[int, ...]
+    got: float
+    expected: float
+    bound: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.result}{list(self.index)} is {self.got:.9g}, "
+            f"not {self.expected:.9g} within {self.bound:.3g}"
+        )
+
+
+@dataclass
+class Outcome:
+    """Of one call. `loose` elements met a bound that says nothing."""
+
+    checked: int = 0
+    loose: int = 0
+    wrong: int = 0
+    worst: Element | None = None
+    fault: str | None = None  # What is wrong, if it is not a value.
+    unchecked: str | None = None  # Why the check stopped, or passed over a part.
+
+
+def _dtype_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def describe(tensor: Tensor) -> str:
+    return f"{_dtype_name(tensor)}{list(tensor.shape)}"
+
+
+def _require_asked(call: Call, dtype: torch.dtype) -> None:
+    """A narrow result would otherwise loosen its own bound."""
+    if not any(x is dtype or x is call.results[0] for x in call.now.values()):
+        raise Fault("wrong dtype", f"it gives {FLOATS[dtype]} for float32")
+
+
+def _storage(rule: Rule, call: Call) -> str:
+    """The dtype in which the kernel may keep a value between two steps."""
+    results = [t.dtype for t in tensors_in(call.results) if is_inexact(t)]
+    inputs = [t for t in tensors_in(call.given) if is_inexact(t)]
+    shaped = [t.dtype for t in inputs if t.ndim]
+    others = {*results} - {torch.float64} if rule.converts else {*results, *shaped}
+    if others := others - FLOATS.keys():
+        raise Unchecked(f"there is no bound for {str(others.pop()).removeprefix('torch.')}")
+    if any(t.is_complex() for t in inputs):
+        raise Unchecked("there is no bound for complex numbers")
+    if rule.converts:
+        return "float32"
+    if results and set(shaped) == {torch.float32} and results[0].itemsize < 4:
+        _require_asked(call, results[0])
+    if rule.promotes and len(set(shaped)) > 1:
+        shaped = []
+    return next((FLOATS[d] for d in (*results, *shaped) if d.itemsize == 2), "float32")
+
+
+def _worst(claim: Claim, found: Mismatch, shares: np.ndarray, dtype: np.dtype) -> Element:
+    place = found._replace(excess=shares).worst
+    got, expected, bound = (float(x[place]) for x in found[:3])
+    gap = abs(got - expected) if shares[place] else 0.0
+    ulps = gap / ulp(expected, dtype) if dtype.kind != "i" and math.isfinite(expected) else gap
+    name, index = claim.target.name, claim.element(place)
+    ulps = math.inf if math.isnan(ulps) else ulps
+    return Element(float(shares[place]), ulps, name, index, got, expected, bound)
+
+
+def _hold(claim: Claim, is_lax: bool, outcome: Outcome) -> None:
+    dtype = np.dtype(_dtype_name(claim.target.tensor))
+    got = take(claim.target.seen, claim.tile).astype(dtype)
+    if not got.size:
+        return
+    found = compare(got, claim.expected.map(lambda x: np.broadcast_to(x, got.shape)), is_lax)
+    floor = 0.0 if dtype.kind == "i" else 4 * float(limits(dtype).smallest_subnormal)
+    is_wrong = found.excess > 1
+    # A NaN that came from a NaN proves nothing.
+    is_checked = tells(found, floor + 1024 * SMALLEST_NORMAL) & ~np.isnan(found.expected) | is_wrong
+    checked = int(np.count_nonzero(is_checked))
+    outcome.checked += checked
+    outcome.loose += got.size - checked
+    outcome.wrong += int(np.count_nonzero(is_wrong))
+    shares = np.where(is_checked, found.excess, -1)
+    if checked and (outcome.worst is None or shares.max() > outcome.worst.share):
+        outcome.worst = _worst(claim, found, shares, dtype)
+
+
+def judge(rule: Rule, call: Call, accumulate: str) -> Outcome:
+    outcome = Outcome()
+    try:
+        with bounding(Precision(_storage(rule, call), accumulate)):
+            if any(tensor.numel() for tensor in tensors_in(call.results)):
+                for claim in rule.claims(call):
+                    _hold(claim, rule.is_lax, outcome)
+    except Fault as fault:
+        outcome.fault = str(fault)
+    except Unchecked as why:
+        outcome.unchecked = str(why)
+    except Exception as error:  # The user's run goes on, and the report says what it lacks.
+        outcome.unchecked = f"the check itself raised {type(error).__name__}"
+    return outcome

@@ -1,0 +1,197 @@
+"""Arithmetic, functions, activations and casts. A formula takes the arguments in schema order."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from samebits.verify.kernels.bounded import FUNCTION, Bounded, precision
+from samebits.verify.kernels.families import SUBJECTS
+from samebits.verify.kernels.families.elementwise import FORMULAS, chained, sigmoid
+from samebits.verify.pytorch.auditing.calls import Call
+from samebits.verify.pytorch.auditing.rules.table import Claims, converted, rule, scaled
+from samebits.verify.pytorch.auditing.sorting import FLOATS
+from samebits.verify.pytorch.auditing.tiles import Target, Tile, Unchecked, take, tiles
+from samebits.verify.pytorch.schemas import tensors_in
+
+Formula = Callable[..., Bounded]
+_ONE = Bounded(1)
+
+
+def _operand(x: Any, tile: Tile) -> Any:
+    if isinstance(x, torch.Tensor):
+        is_held = FLOATS.get(x.dtype) == precision().storage
+        return Bounded(take(x, tile)) if is_held else converted(take(x, tile))
+    return converted(x) if isinstance(x, int | float) else x
+
+
+def pointwise(formula: Formula, call: Call) -> Claims:
+    shape = np.broadcast_shapes(*[tuple(tensor.shape) for tensor in tensors_in(call.given)])
+    result = Target("result", call.results[0], shape)
+    for tile in tiles(shape):
+        yield result.claim(formula(*[_operand(x, tile) for x in call.given.values()]), tile)
+
+
+def _register(formulas: dict[str, Formula]) -> None:
+    for name, formula in formulas.items():
+        rule(name, is_lax=False, promotes=True)(partial(pointwise, formula))
+
+
+def _value(name: str, *operands: Bounded) -> Bounded:
+    return FORMULAS[name].value(*operands)
+
+
+def _either(condition: Any, a: Bounded, b: Bounded) -> Bounded:
+    return Bounded(np.where(condition, a.value, b.value), np.where(condition, a.error, b.error))
+
+
+def _above(x: Bounded, limit: Bounded, a: Bounded, b: Bounded) -> Bounded:
+    """`a` unless x <= limit. Where rounding decides that, either will do."""
+    chosen, doubt = _either(x.value <= limit.value, b, a), x.error + limit.error
+    is_unsure = (doubt > 0) & (np.abs(x.value - limit.value) <= doubt)
+    return chosen.looser(np.where(is_unsure, np.abs(a.value - b.value) + a.error + b.error, 0))
+
+
+def _choice(name: str, a: Bounded, b: Bounded | None) -> Bounded:
+    if b is None:
+        return a
+    is_near = np.abs(a.value - b.value) <= a.error + b.error
+    chosen = _value(name, a, b)
+    own = np.where(chosen.value == a.value, a.error, b.error)
+    return chosen.looser(np.where(is_near, a.error + b.error, own))
+
+
+def _clamp(x: Bounded, least: Bounded | None = None, most: Bounded | None = None) -> Bounded:
+    return _choice("minimum", _choice("maximum", x, least), most)
+
+
+def _div(a: Bounded, b: Bounded, rounding_mode: str | None = None) -> Bounded:
+    if rounding_mode:
+        raise Unchecked("there is no bound for a division that rounds to an integer")
+    return a / b
+
+
+def _lerp(start: Bounded, end: Bounded, weight: Bounded) -> Bounded:
+    """From the nearer end, as PyTorch defines it."""
+    gap = (end - start).stored()
+    forwards, backwards = start + (weight * gap).stored(), end - (gap * (1 - weight)).stored(2)
+    return _either(np.abs(weight.value) < 0.5, forwards, backwards)
+
+
+def _pow(x: Bounded, exponent: Bounded) -> Bounded:
+    """A small power may be a chain of products, or a root and its inverse."""
+    y = _value("pow", x, exponent).stored(2)
+    through_base = exponent.size * x.error / np.where(x.size > 0, x.size, 1)
+    return y.looser(y.reach * np.expm1(through_base))
+
+
+def _gelu_name(approximate: str) -> str:
+    return "gelu_tanh" if approximate == "tanh" else "gelu"
+
+
+def _from_input(name: str, g: Bounded, x: Bounded) -> Bounded:
+    return chained(g, FORMULAS[name].slopes(None, x)[0])
+
+
+def _from_result(name: str, g: Bounded, y: Bounded) -> Bounded:
+    return chained(g, FORMULAS[name].slopes(y, None)[0])
+
+
+def _softplus(x: Bounded, beta: Bounded, threshold: Bounded) -> Bounded:
+    z = scaled(x, beta)
+    return _above(
+        z, threshold, x, z.monotonic(lambda v: np.logaddexp(0, v)).rounded(FUNCTION) / beta
+    )
+
+
+def _softplus_backward(g: Bounded, x: Bounded, beta: Bounded, threshold: Bounded) -> Bounded:
+    z = scaled(x, beta)
+    return _above(z, threshold, g, chained(g, sigmoid(z)))
+
+
+def _elu(x: Bounded, alpha: Bounded, scale: Bounded, input_scale: Bounded) -> Bounded:
+    return _either(x.value > 0, x, (scaled(x, input_scale).exp() - 1) * alpha) * scale
+
+
+def _elu_backward(
+    g: Bounded, alpha: Bounded, scale: Bounded, input_scale: Bounded, is_result: Bounded, x: Bounded
+) -> Bounded:
+    below = x + alpha * scale if is_result.value else scaled(x, input_scale).exp() * alpha * scale
+    return chained(g, _either(x.value > 0, scale, below * input_scale))
+
+
+def _hardtanh_backward(g: Bounded, x: Bounded, least: Bounded, most: Bounded) -> Bounded:
+    return _above(x, least, _above(-x, -most, g, Bounded(0)), Bounded(0))
+
+
+_PLAIN = "neg abs relu exp log log1p sqrt rsqrt tanh erf sin cos sigmoid silu mul"
+_register({name: FORMULAS[name].value for name in _PLAIN.split()})
+_register(
+    {
+        "add": lambda a, b, alpha=_ONE: a + scaled(b, alpha),
+        "sub": lambda a, b, alpha=_ONE: a - scaled(b, alpha),
+        "rsub": lambda a, b, alpha=_ONE: b - scaled(a, alpha),
+        "div": _div,
+        "reciprocal": lambda x: _ONE / x,
+        "addcmul": lambda x, a, b, value: x + (scaled(a, value) * b).stored(),
+        "addcdiv": lambda x, a, b, value: x + (scaled(a, value) / b).stored(),
+        "lerp": _lerp,
+        "pow": _pow,
+        "expm1": lambda x: x.monotonic(np.expm1),
+        "exp2": lambda x: x.monotonic(np.exp2),
+        "log2": lambda x: x.monotonic(np.log2),
+        "log10": lambda x: x.monotonic(np.log10),
+        "floor": lambda x: Bounded(np.floor(x.value)),
+        "ceil": lambda x: Bounded(np.ceil(x.value)),
+        "trunc": lambda x: Bounded(np.trunc(x.value)),
+        **dict.fromkeys(("sign", "sgn"), lambda x: Bounded(np.sign(np.nan_to_num(x.value)))),
+        **dict.fromkeys(("maximum", "clamp_min"), partial(_choice, "maximum")),
+        **dict.fromkeys(("minimum", "clamp_max"), partial(_choice, "minimum")),
+        **dict.fromkeys(("clamp", "hardtanh"), _clamp),
+        "gelu": lambda x, approximate: _value(_gelu_name(approximate), x),
+        "leaky_relu": lambda x, slope: _either(x.value > 0, x, x * slope),
+        "softplus": _softplus,
+        "elu": _elu,
+        "threshold_backward": lambda g, x, limit: _above(x, limit, g, Bounded(0)),
+        "leaky_relu_backward": lambda g, x, slope, _: _either(x.value > 0, g, g * slope),
+        "hardtanh_backward": _hardtanh_backward,
+        "softplus_backward": _softplus_backward,
+        "elu_backward": _elu_backward,
+        "gelu_backward": lambda g, x, approximate: _from_input(_gelu_name(approximate), g, x),
+        "silu_backward": partial(_from_input, "silu"),
+        "tanh_backward": partial(_from_result, "tanh"),
+        "sigmoid_backward": partial(_from_result, "sigmoid"),
+        "native_dropout_backward": lambda g, mask, scale: g * mask * scale,
+    }
+)
+
+
+@rule("_to_copy", "copy", is_lax=False, converts=True)
+def _cast(call: Call) -> Claims:
+    """Rounded to nearest. What float32 cannot hold may pass through it on the way."""
+    source = call.get("src", call["self"])
+    result = Target("result", call.results[0], call["self"].shape)
+    is_direct = result.tensor.dtype.itemsize >= 4
+    for tile in tiles(result.shape):
+        exact = take(source, tile)
+        yield result.claim(Bounded(exact) if is_direct else converted(exact), tile)
+
+
+@rule("arange", is_lax=False)
+def _arange(call: Call) -> Claims:
+    result = Target("result", call.results[0], call.results[0].shape)
+    start, step = converted(call.get("start", 0)), converted(call.get("step", 1))
+    for (cut,) in tiles(result.shape):
+        yield result.claim((start + step * np.arange(cut.start, cut.stop)).stored(), (cut,))
+
+
+@rule("native_dropout")
+def _dropout(call: Call) -> Claims:
+    """By the mask that it returns. How that was drawn is not judged."""
+    x, p = call["input"], call["p"] if call.get("train", True) else 0.0
+    result = Target("result", call.results[0], x.shape)
+    for tile in tiles(x.shape):
+        kept = take(call.results[1], tile) != 0
+        yield result.claim(SUBJECTS["dropout"].value(take(x, tile), p, kept), tile)

@@ -1,0 +1,111 @@
+"""Reductions, softmax and their kin."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from samebits.verify.kernels.bounded import Bounded
+from samebits.verify.kernels.families import SUBJECTS
+from samebits.verify.kernels.families.rows import through_log_softmax, through_softmax, variance
+from samebits.verify.pytorch.auditing.calls import Call
+from samebits.verify.pytorch.auditing.rules.table import RULES, Claims, rule
+from samebits.verify.pytorch.auditing.sorting import FLOATS
+from samebits.verify.pytorch.auditing.tiles import Target, Tensor, Unchecked, take, tiles
+
+Reducing = Callable[[Call, Any, tuple[int, ...]], list[Bounded]]
+
+
+def _operand(call: Call, name: str = "self") -> Tensor:
+    """Of rank 1 or more, and in the dtype that the caller asked to compute in."""
+    x, dtype = call[name], call.get("dtype", call.results[0].dtype)
+    if dtype in FLOATS and (x.dtype not in FLOATS or dtype.itemsize < 4):
+        x = x.to(dtype)
+    if not x.numel():
+        raise Unchecked("it is empty")
+    return x if x.ndim else x[None]
+
+
+def _axes(call: Call, rank: int) -> tuple[int, ...]:
+    dim = call.get("dim", ())
+    return tuple([axis % rank for axis in ([dim] if isinstance(dim, int) else dim or range(rank))])
+
+
+def _reduce(formula: Reducing, call: Call) -> Claims:
+    x = _operand(call)
+    axes = _axes(call, x.ndim)
+    kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
+    names = ("result", "second result")
+    targets = [Target(name, y, kept) for name, y in zip(names, call.results, strict=False)]
+    for tile in tiles(x.shape, axes):
+        for target, y in zip(targets, formula(call, take(x, tile), axes), strict=False):
+            yield target.claim(y, tile)
+
+
+def _subject(name: str, call: Call, x: Any, axes: tuple[int, ...]) -> list[Bounded]:
+    return [SUBJECTS[name].value(x, axes, True)]
+
+
+def _variance(call: Call, x: Any, axes: tuple[int, ...]) -> list[Bounded]:
+    correction = call.get("correction", int(call.get("unbiased", True)))
+    return [variance(Bounded(x), axes, correction), Bounded(x).mean(axes)]
+
+
+def _deviation(call: Call, x: Any, axes: tuple[int, ...]) -> list[Bounded]:
+    spread, mean = _variance(call, x, axes)
+    return [spread.sqrt(), mean]
+
+
+def _norm(call: Call, x: Any, axes: tuple[int, ...]) -> list[Bounded]:
+    order = call.get("ord", call.get("p", 2))
+    names = {2: "norm", 1: "sum", np.inf: "max", -np.inf: "min"}
+    if order not in names:
+        raise Unchecked("there is no bound for a norm of this order")
+    return _subject(names[order], call, np.abs(x), axes)
+
+
+def _place(name: str, call: Call, x: Any, axes: tuple[int, ...]) -> list[Bounded]:
+    return [SUBJECTS[name].value(x, axes[0] if len(axes) == 1 else None, True)]
+
+
+def _extreme(name: str, call: Call) -> Claims:
+    """Of two tensors, of everything, or along an axis, with the places."""
+    if "other" in call.given:
+        return RULES[f"{name}imum"].claims(call)
+    return _reduce(lambda *all: _subject(name, *all) + _place(f"arg{name}", *all), call)
+
+
+for _name in ("sum", "mean", "logsumexp"):
+    rule(_name, is_lax=SUBJECTS[_name].is_lax)(partial(_reduce, partial(_subject, _name)))
+for _name in ("max", "min"):
+    rule(_name, f"a{_name}", is_lax=False)(partial(_extreme, _name))
+    rule(f"arg{_name}", chooses=True)(partial(_reduce, partial(_place, f"arg{_name}")))
+rule("var", "var_mean")(partial(_reduce, _variance))
+rule("std", "std_mean")(partial(_reduce, _deviation))
+rule("linalg_vector_norm", "norm")(partial(_reduce, _norm))
+
+
+def _along(formula: Callable[..., Bounded], names: tuple[str, ...], call: Call) -> Claims:
+    operands = [_operand(call, name) for name in names]
+    result = Target("result", call.results[0], operands[0].shape)
+    for tile in tiles(result.shape, [call["dim"]]):
+        yield result.claim(formula(*[take(x, tile) for x in operands], call["dim"]), tile)
+
+
+def _safe_softmax(x: Any, axis: int) -> Bounded:
+    y: Bounded = SUBJECTS["softmax"].value(x, axis)
+    return y.where((x != -np.inf).any(axis, keepdims=True))
+
+
+def _backward(through: Callable[..., Bounded], g: Any, y: Any, axis: int) -> Bounded:
+    return through(g, Bounded(y), axis)
+
+
+for _name, _through in (("softmax", through_softmax), ("log_softmax", through_log_softmax)):
+    rule(f"_{_name}", is_lax=False)(partial(_along, SUBJECTS[_name].value, ("self",)))
+    rule(f"_{_name}_backward_data")(
+        partial(_along, partial(_backward, _through), ("grad_output", "output"))
+    )
+rule("_safe_softmax", is_lax=False)(partial(_along, _safe_softmax, ("self",)))
+rule("cumsum")(partial(_along, SUBJECTS["cumsum"].value, ("self",)))

@@ -1,0 +1,86 @@
+"""Ops that add rows up by index. In 16 bits, the total may be stored after each."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from samebits.verify.kernels.bounded import Bounded, Products
+from samebits.verify.pytorch.auditing.calls import Call
+from samebits.verify.pytorch.auditing.rules.table import Claims, rule, scaled
+from samebits.verify.pytorch.auditing.tiles import (
+    ALL,
+    Target,
+    Tensor,
+    Unchecked,
+    take,
+    tiles,
+    whole_numbers,
+)
+
+
+def _added(places: Any, count: int, rows: Any, one: Any) -> Any:
+    totals = np.zeros((count, rows.shape[1]))
+    np.add.at(totals, places, rows * one)
+    return totals
+
+
+def scattered(y: Tensor, start: Tensor, places: Any, source: Tensor, alpha: Any = 1) -> Claims:
+    """Row i of `source` goes to row `places[i]` of the result, unless that is negative."""
+    width = source.shape[1]
+    result = Target("result", y, (y.numel() // width, width))
+    start = None if start is None else start.reshape(result.shape)
+    order = np.argsort(places, kind="stable")
+    ordered = places[order]
+    for (cut,) in tiles(result.shape[:1], cost=width):
+        count, mine = (
+            cut.stop - cut.start,
+            order[slice(*ordered.searchsorted([cut.start, cut.stop]))],
+        )
+        first = np.zeros((count, width)) if start is None else take(start, (cut, ALL))
+        sums = Products().add(np.multiply, Bounded(first), Bounded(1))
+        for (some,) in tiles(mine.shape, cost=width):
+            rows = scaled(Bounded(take(source[torch.from_numpy(mine[some])])), alpha)
+            sums.add(partial(_added, places[mine[some]] - cut.start, count), rows, Bounded(1))
+        yield result.claim(sums.total(np.maximum(sums.terms - 1, 0)), (cut, ALL))
+
+
+def _positions(x: Tensor) -> Tensor:
+    return torch.arange(x.numel(), device=x.device).reshape(x.shape)
+
+
+def _by_element(call: Call, places: Tensor, source: Tensor, alpha: Any = 1) -> Claims:
+    flat = whole_numbers(places).ravel()
+    return scattered(call.results[0], call["self"], flat, source.reshape(-1, 1), alpha)
+
+
+@rule("embedding_dense_backward")
+def _embedding_backward(call: Call) -> Claims:
+    if call["scale_grad_by_freq"]:
+        raise Unchecked("there is no bound for scale_grad_by_freq")
+    rows, g = whole_numbers(call["indices"]).ravel(), call["grad_output"]
+    places = np.where(rows == call["padding_idx"], -1, rows)
+    return scattered(call.results[0], None, places, g.reshape(-1, g.shape[-1]))
+
+
+@rule("index_add")
+def _index_add(call: Call) -> Claims:
+    places = _positions(call["self"]).index_select(call["dim"], call["index"])
+    return _by_element(call, places, call["source"], call["alpha"])
+
+
+@rule("scatter_add")
+def _scatter_add(call: Call) -> Claims:
+    index = call["index"]
+    places = _positions(call["self"]).gather(call["dim"], index)
+    return _by_element(call, places, call["src"][tuple(map(slice, index.shape))])
+
+
+@rule("index_put", "_index_put_impl")
+def _index_put(call: Call) -> Claims:
+    """With `accumulate`. Without, it only moves data."""
+    places = torch.ops.aten.index(_positions(call["self"]), call["indices"])
+    values = call["values"]
+    values = values.reshape(values.shape[max(values.ndim - places.ndim, 0) :])
+    return _by_element(call, places, values.expand(places.shape))

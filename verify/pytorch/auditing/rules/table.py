@@ -1,0 +1,55 @@
+"""The table of rules. One entry serves an op's functional, in-place, out= and foreach forms."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samebits.verify.kernels.bounded import Bounded, precision
+from samebits.verify.pytorch.auditing.calls import Call, family
+from samebits.verify.pytorch.auditing.tiles import Claim
+from samebits.verify.pytorch.interception import Overload
+
+Claims = Iterator[Claim]
+Claiming = Callable[[Call], Claims]
+
+
+@dataclass(frozen=True)
+class Rule:
+    claims: Claiming
+    is_lax: bool = True  # As a Subject's: NaN may stand for an infinity.
+    promotes: bool = False  # Operands of mixed dtypes are widened first.
+    converts: bool = False  # A cast, whose operand may be of any dtype.
+    chooses: bool = False  # Its result may be an index alone.
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(*names: str, **traits: bool) -> Callable[[Claiming], Claiming]:
+    def register(claims: Claiming) -> Claiming:
+        RULES.update(dict.fromkeys(names, Rule(claims, **traits)))
+        return claims
+
+    return register
+
+
+@functools.cache
+def rule_for(op: Overload) -> Rule | None:
+    return RULES.get(family(op)) if op.namespace == "aten" else None
+
+
+def converted(x: Any) -> Bounded:
+    """A number of another type, which the kernel may first round to float32, or to its storage."""
+    exact = np.asarray(x, np.float64)
+    single = exact.astype(np.float32)
+    lost = np.maximum(np.abs(single - exact), np.abs(single.astype(precision().storage) - exact))
+    return Bounded(exact, np.where(np.isfinite(exact), lost, 0))
+
+
+def scaled(x: Bounded, factor: Any) -> Bounded:
+    """By an option such as `alpha`, which costs nothing when it is 1."""
+    factor = factor if isinstance(factor, Bounded) else converted(factor)
+    return x if (factor.value == 1).all() else (x * factor).flushed().stored()

@@ -1,0 +1,87 @@
+"""The ops that need no check, and why others cannot have one."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+
+from samebits.verify.pytorch.auditing.calls import Named, family, names
+from samebits.verify.pytorch.auditing.tiles import Tensor
+from samebits.verify.pytorch.interception import Overload
+
+FLOATS = {torch.float32: "float32", torch.bfloat16: "bfloat16", torch.float16: "float16"}
+ALLOCATING = names(
+    """
+    empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize resize_as
+    """
+)
+_ALIASING = names(
+    """
+    _unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk set
+    """
+)
+_MOVING = names(
+    """
+    zeros zeros_like new_zeros ones ones_like new_ones full full_like new_full scalar_tensor eye
+    zero fill clone lift_fresh_copy _local_scalar_dense item is_nonzero _pin_memory record_stream
+    cat stack repeat flip roll rot90 tril triu diag_embed constant_pad_nd im2col pixel_shuffle
+    pixel_unshuffle channel_shuffle reflection_pad1d reflection_pad2d reflection_pad3d
+    replication_pad1d replication_pad2d replication_pad3d upsample_nearest1d upsample_nearest2d
+    upsample_nearest3d embedding gather take index _unsafe_index index_select masked_select
+    masked_fill masked_scatter index_fill index_copy where select_backward slice_backward
+    diagonal_backward select_scatter slice_scatter diagonal_scatter as_strided_scatter
+    split_with_sizes_copy unbind_copy view_copy sort topk nan_to_num
+    """
+)
+
+
+@functools.cache
+def only_aliases(op: Overload) -> bool:
+    """It touches no element."""
+    is_view = (op.is_view and not is_composite(op)) or torch.Tag.inplace_view in op.tags
+    is_ours = op.namespace == "aten" and (is_view or family(op) in _ALIASING)
+    return op.namespace == "profiler" or (is_ours and family(op) not in ALLOCATING)
+
+
+def only_moves(op: Overload, named: Named) -> bool:
+    name = family(op) if op.namespace == "aten" else ""
+    if name in ("index_put", "_index_put_impl"):
+        return not named["accumulate"]
+    if name == "scatter":
+        return "reduce" not in named
+    if name == "_to_copy":
+        return named["dtype"] in (None, named["self"].dtype)
+    if name == "copy":
+        ends = (x if isinstance(x, list | tuple) else [x] for x in (named["self"], named["src"]))
+        return all(a.dtype == getattr(b, "dtype", a.dtype) for a, b in zip(*ends, strict=False))
+    return name in _MOVING or name in ALLOCATING
+
+
+@functools.cache
+def is_composite(op: Overload) -> bool:
+    """PyTorch computes it by other ops. It arrives whole only where autograd is shut off."""
+    if not torch._C._dispatch_has_kernel(op.name()):
+        return False
+    has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    own = ("CPU", "CUDA", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+    return has("CompositeImplicitAutograd") and not any(map(has, own))
+
+
+def why_unreadable(tensors: Sequence[Tensor]) -> str | None:
+    for tensor in tensors:
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            return f"a {type(tensor).__name__} is no plain tensor"
+        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+            return "a tensor is sparse, nested, quantized or opaque"
+        if tensor.is_meta or tensor._is_zerotensor() or not torch._C._has_storage(tensor):
+            return "a tensor holds no data"
+    return None
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
+
+
+def why_no_rule(op: Overload) -> str:
+    is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in family(op)
+    return "it draws random numbers" if is_random else "there is no bound for this op"
