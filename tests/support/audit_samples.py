@@ -157,6 +157,7 @@ SAMPLES = {
     "transposed": both(
         lambda *x: F.conv_transpose2d(*x, 2, 1, 1), (2, 3, 3, 2), (3, 2, 3, 3), (2,)
     ),
+    "dilated": both(lambda *x: F.conv_transpose1d(*x, None, 1, 0, 1, 1, 2), (2, 3, 4), (3, 2, 2)),
     "layer_norm": both(lambda x, *v: F.layer_norm(x, (3, 7), *v), (5, 3, 7), (3, 7), (3, 7)),
     "plain layer_norm": both(lambda x: F.layer_norm(x, (17,)), (17,)),
     "rms_norm": both(lambda x, w: F.rms_norm(x, (7,), w), (5, 7), (7,)),

@@ -229,7 +229,16 @@ def test_threads_are_checked_or_named():
         late = threading.Thread(target=lambda: torch.ones(3).exp(), name="late")
         late.start(), late.join(), done.set(), early.join()
     assert report.failures[0].site.line.endswith("in thread late")
-    assert "early" in report.unseen_threads and "\n  early" in str(report)
+    assert "thread early: it was running before" in str(report)
+
+
+def test_compiled_functions_and_loader_workers_are_named():
+    compiled = torch.compile(lambda x: x.sin(), backend="eager")
+    with audit() as report:
+        for batch in torch.utils.data.DataLoader(torch.ones(2, 3), 2, num_workers=1):
+            assert "torch.compile" not in report.unseen
+            compiled(batch)
+    assert report.passed and {"torch.compile", "DataLoader workers"} <= report.unseen.keys()
 
 
 def test_inference_mode_and_autocast_are_checked_and_keep_their_bits():

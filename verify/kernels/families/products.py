@@ -121,6 +121,11 @@ class Convolution:
         spans = (np.array(weight.shape[2:]) - 1) * self._gap + 1
         self._grid = (x.shape[2:] + 2 * self._pad - spans) // self._stride + 1
 
+    def limited_to(self, grid: Shape) -> "Convolution":
+        """A transposed convolution's `output_padding` may leave room for windows that it lacks."""
+        self._grid = np.array(grid)
+        return self
+
     def _padded(self, x: Array) -> Array:
         padded = np.pad(x, [(0, 0), (0, 0), *((n, n) for n in self._pad)])
         return padded.reshape(len(x), self._groups, -1, *padded.shape[2:])

@@ -168,7 +168,7 @@ def _softmax_gradient(g: Array, x: Array, axis: int) -> dict[str, Bounded]:
 
 def through_softmax(g: Array, y: Bounded, axis: int) -> Bounded:
     p = y.stored(2)
-    return p * (g - (p * g).sum(axis))
+    return p * (Bounded(g) - (p * g).sum(axis))
 
 
 def _log_softmax(x: Array, axis: int) -> Bounded:
@@ -181,7 +181,7 @@ def _log_softmax_gradient(g: Array, x: Array, axis: int) -> dict[str, Bounded]:
 
 
 def through_log_softmax(g: Array, y: Bounded, axis: int) -> Bounded:
-    return g - y.stored().exp().capped(1) * Bounded(g).sum(axis).stored()
+    return Bounded(g) - y.stored().exp().capped(1) * Bounded(g).sum(axis).stored()
 
 
 def _row_op(name: str, **fields: Any) -> None:

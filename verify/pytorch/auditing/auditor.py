@@ -19,7 +19,7 @@ from samebits.verify.pytorch.auditing.nonfinite import Tracker
 from samebits.verify.pytorch.auditing.report import Finding, Report
 from samebits.verify.pytorch.auditing.rules import rule_for
 from samebits.verify.pytorch.auditing.rules.table import Rule
-from samebits.verify.pytorch.auditing.sites import Lines, Site
+from samebits.verify.pytorch.auditing.sites import Lines, Site, is_compiled
 from samebits.verify.pytorch.interception import Block, Overload, Proceed, intercepting
 from samebits.verify.pytorch.schemas import schema, tensors_in
 from samebits.verify.result import announce
@@ -37,7 +37,8 @@ def audit(*, accumulate: str = "float32", allow_nonfinite: bool = False) -> Iter
     auditor = _Auditor(accumulate, allow_nonfinite)
     report, current = auditor.report, threading.current_thread()
     others = {thread.name for thread in threading.enumerate() if thread is not current}
-    report.unseen_threads = sorted(others - {"samebits"})
+    for name in sorted(others - {"samebits"}):
+        report.unseen[f"thread {name}"] = "it was running before the audit began"
     try:
         with intercepting(Block(auditor.handle, auditor.handle)):
             yield report
@@ -101,6 +102,7 @@ class _Auditor:
             return _Steps(functools.partial(self.handle, proceed)).run(op, args, kwargs)
         number = next(self._numbers)
         self._lines.note(any(tensor.requires_grad for tensor in tensors))
+        self._note_escapes(op, args)
         if sorting.only_aliases(op):
             report.count(report.moved, str(op))
             return proceed(op, args, kwargs)
@@ -127,6 +129,14 @@ class _Auditor:
         else:
             report.count(report.integer, str(op))
         return returned
+
+    def _note_escapes(self, op: Overload, args: tuple[Any, ...]) -> None:
+        unseen = self.report.unseen
+        # A loader names its kind to the profiler, for each batch.
+        if op.namespace == "profiler" and "_MultiProcessingDataLoaderIter" in str(args[0]):
+            unseen["DataLoader workers"] = "their ops run in other processes"
+        elif "torch.compile" not in unseen and is_compiled():
+            unseen["torch.compile"] = f"the function ran uncompiled, at {self._lines.here()}"
 
     def _check(
         self, op: Overload, rule: Rule, parts: Iterator[Call], site: Callable[[], Site]

@@ -57,7 +57,7 @@ class Report:
         self.moved: Counter[str] = Counter()
         self.integer: Counter[str] = Counter()
         self.failures: list[Finding] = []  # The first of each op and line, up to a limit.
-        self.unseen_threads: list[str] = []
+        self.unseen: dict[str, str] = {}  # What escaped the audit, and how.
         self.ended_by: str | None = None
         self._tracker, self._allow_nonfinite = tracker, allow_nonfinite
         self._lock = threading.Lock()
@@ -140,7 +140,7 @@ class Report:
             "Elements of which the bound says nothing",
             [f"{t.loose:,} of {t.loose + t.elements:,} in {op}" for op, t in loose if t.loose],
         )
-        yield "Threads that were already running, whose ops are not seen", self.unseen_threads
+        yield "Not seen", [f"{what}: {how}" for what, how in [*self.unseen.items()]]
         yield "The run ended early", [self.ended_by] if self.ended_by else []
 
     def __str__(self) -> str:

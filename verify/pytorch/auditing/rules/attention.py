@@ -38,7 +38,7 @@ class _Heads:
 
     def blocks(self) -> Iterator[tuple[Tile, list[Tile]]]:
         """A tile of the keys, and the tiles of the queries that see them."""
-        group, queries, keys = *self.q.shape[2:4], self.k.shape[3]
+        (group, queries), keys = self.q.shape[2:4], self.k.shape[3]
         row = group * (keys + self.q.shape[4])
         for heads in tiles(self.q.shape[:2], cost=row * queries + keys * self.k.shape[4]):
             cuts = tiles([queries], cost=row // 4)

@@ -29,7 +29,8 @@ def _matrices(call: Call) -> tuple[Tensor, Tensor, Tensor]:
     *added, a, b = [x for x in call.given.values() if hasattr(x, "ndim")]
     added = [x[:, None] if b.ndim == 1 and x.ndim else x for x in added if call["beta"] != 0]
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    return added[0] if added else None, *[x if x.ndim == 3 else x[None] for x in (a, b)]
+    a, b = (x if x.ndim == 3 else x[None] for x in (a, b))
+    return added[0] if added else None, a, b
 
 
 @rule("mm", "bmm", "mv", "dot", "addmm", "baddbmm", "addmv")
@@ -73,7 +74,9 @@ class _Layer:
         self.tiles = [(cut, ALL, ALL, ALL) for (cut,) in tiles(self.x.shape[:1], cost=image)]
 
     def _of(self, x: Any, y: Any) -> Convolution:
-        return Convolution(y if self.is_transposed else x, self.weight, **self._options)
+        if self.is_transposed:
+            return Convolution(y, self.weight, **self._options).limited_to(x.shape[2:])
+        return Convolution(x, self.weight, **self._options)
 
     def carried(self, tile: Any, source: Any, is_forward: bool) -> Bounded:
         """Input to result, or the result's gradient to the input's."""
