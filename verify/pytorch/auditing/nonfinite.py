@@ -13,6 +13,7 @@ from samebits.verify.pytorch.auditing.sites import Site
 from samebits.verify.pytorch.auditing.sorting import ALLOCATING, FLOATS
 from samebits.verify.pytorch.auditing.tiles import Tensor
 from samebits.verify.pytorch.interception import Overload
+from samebits.verify.pytorch.roles import roles
 from samebits.verify.pytorch.schemas import tensors_in
 
 Kinds = frozenset[str]
@@ -87,6 +88,8 @@ class Tracker:
         computes: bool,
         site: Callable[[], Site],
     ) -> None:
+        if scratch := roles(op).scratch:
+            returned = [y for position, y in enumerate(returned) if position not in scratch]
         results = {id(t): t for t in (*tensors_in(returned), *written(op, named))}.values()
         if family(op) in ALLOCATING:
             for tensor in results:

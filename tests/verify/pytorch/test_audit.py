@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import math
+import sys
 import threading
 import tracemalloc
 from collections import Counter
@@ -12,7 +13,7 @@ import pytest
 import torch
 from audit_samples import SAMPLES
 
-from samebits.verify import audit, digest
+from samebits.verify import audit, digest, exact
 from samebits.verify.pytorch.auditing import judging, runs, tiles
 from samebits.verify.pytorch.auditing.calls import calls, captured, family, written
 from samebits.verify.pytorch.auditing.rules import RULES, rule_for
@@ -252,6 +253,17 @@ def test_inference_mode_and_autocast_are_checked_and_keep_their_bits():
         assert found[0] == found[1] and "aten.addmm.default" in report.checked
 
 
+def test_inside_and_around_exact():
+    found = []
+    for blocks in ([exact], [exact, audit], [audit, exact]):
+        with contextlib.ExitStack() as stack:
+            entered = [stack.enter_context(block()) for block in blocks]
+            found.append(digest(runs.train(runs.mlp, "float32", runs.OPTIMIZERS[0], 1, 0)))
+        if audit in blocks:
+            assert_all_checked(entered[blocks.index(audit)])
+    assert len(set(found)) == 1
+
+
 def test_the_callers_flush_mode_does_not_reach_the_oracle():
     x = torch.full((3,), 1e-20)
     torch.set_flush_denormal(True)
@@ -271,6 +283,7 @@ def test_memory_does_not_grow_with_the_run():
             for _ in range(25):
                 (weight + torch.full((4,), -math.inf)).exp().sum().backward()
             gc.collect()
+            sys._clear_type_cache()  # It keeps some thousands of the names that torch looks up.
             sizes.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
     assert sizes[2] - sizes[1] < 4000
