@@ -4,11 +4,16 @@ import py_compile
 import signal
 import sys
 import zipapp
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 from trees import HEED_CTRL_C, SAMEBITS, run
 
+from samebits import verify
 from samebits.verify import cli
+from samebits.verify.result import failed, judged
+from samebits.verify.scripts.blocks import Blocks
 from samebits.verify.traces.reading import Reader
 
 ABOUT = """\
@@ -136,3 +141,21 @@ def test_bad_traces(trace, cause, tmp_path, monkeypatch, capsys):
     assert cli.main(["run", "--record", trace, "a.py"]) == 2
     assert cause in capsys.readouterr().err
     assert (tmp_path / "a.py").read_text() == "pass"
+
+
+def test_exact(tmp_path):
+    (tmp_path / "odd.py").write_text("import torch\ntorch.ones(2).double().lgamma()\nprint('on')")
+    refused = run([*SAMEBITS, "run", "--exact", "odd.py"], tmp_path)
+    assert (refused.returncode, refused.stdout, refused.stderr.count("File ")) == (1, "", 1)
+    assert "NotExactError" in refused.stderr
+    allowed = run([*SAMEBITS, "run", "--exact", "--allow-inexact", "odd.py"], tmp_path)
+    assert (allowed.returncode, allowed.stdout) == (0, "on\n")
+    assert "lgamma" in allowed.stderr
+
+
+@pytest.mark.parametrize(("result", "is_well"), [(judged(1, "ops"), True), (failed("bad"), False)])
+def test_an_audit_is_reported(result, is_well, monkeypatch, capsys):
+    report = SimpleNamespace(result=result)
+    monkeypatch.setitem(vars(verify), "audit", lambda: nullcontext(report))
+    assert Blocks({"audit": ""}).close(None) is is_well
+    assert capsys.readouterr().err == f"{report}\n"

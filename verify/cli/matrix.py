@@ -15,7 +15,7 @@ from samebits.verify.cli.run import add_script, checked_script, require_torch
 from samebits.verify.cli.usage import UsageError, add_processes, add_report, require_writable, say
 
 HELP = "run a PyTorch script with other threads, instruction sets and BLAS paths, and compare"
-_CURE = "`--exact` gives the same bits in every setting."
+_CURE = "Try it with --exact."
 
 
 def _seconds(text: str) -> float:

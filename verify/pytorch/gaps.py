@@ -26,6 +26,8 @@ _OTHER_VALUES = {
     "_linalg_svd": "svdvals and the norms built on it (but not svd)",
     "_linalg_eigh": "eigvalsh (but not eigh)",
 }
+# Packages whose threads run no op. The last is that of the main thread, and of foreign ones.
+_IDLE = {"IPython", "ipykernel", "multiprocessing", "samebits", "tqdm", "threading"}
 _open: list["Gaps"] = []
 
 
@@ -40,6 +42,10 @@ class Gaps:
     @contextmanager
     def watching(self) -> Iterator[None]:
         _watch_processes()
+        for thread in threading.enumerate():
+            package = _module_of(thread).partition(".")[0]
+            if thread is not threading.current_thread() and package not in _IDLE:
+                self.add(f"the thread {thread.name!r} was started before, and is not recorded")
         _open.append(self)
         try:
             yield
@@ -75,9 +81,17 @@ class Gaps:
             )
 
 
+def _target_of(worker: Any) -> Any:
+    return getattr(worker, "_target", None) or type(worker)
+
+
+def _module_of(worker: Any) -> str:
+    return str(getattr(_target_of(worker), "__module__", ""))
+
+
 def _started(process: Any) -> None:
-    target = getattr(process, "_target", None) or type(process)
-    if str(getattr(target, "__module__", "")).startswith("torch.utils.data"):
+    target = _target_of(process)
+    if _module_of(process).startswith("torch.utils.data"):
         text = "the ops of DataLoader workers are not recorded; their batches are, as inputs"
     else:
         name = getattr(target, "__qualname__", type(target).__name__)

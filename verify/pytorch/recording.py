@@ -204,8 +204,6 @@ class _Recorder:
             op = f"{call.role.label}, at {at.source or 'an unknown line'},"
             self.gaps.add(f"{op} {UNINITIALISED}, which holds zeros only while recording")
         self._allocations.note_written(call.written)
-        for tensor in filter(values.is_opaque, call.read):
-            self.gaps.add(f"the values of {type(tensor).__name__} tensors are not recorded")
         return call.inputs()
 
     def _add(self, event: Event) -> None:

@@ -36,19 +36,10 @@ _SPARSE_PARTS = {
 }
 
 
-def is_wrapper(tensor: Any) -> bool:
-    """Of a subclass that runs ops itself, and may have no memory of its own."""
-    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-
-
 def is_plain(tensor: Any) -> bool:
     """Whether it is elements in one storage, found by strides."""
-    is_other = tensor.is_nested or tensor.is_meta or is_wrapper(tensor)
+    is_other = tensor.is_nested or tensor.is_meta
     return tensor.layout is torch.strided and not is_other and not tensor._is_zerotensor()
-
-
-def is_opaque(tensor: Any) -> bool:
-    return is_wrapper(tensor) and not hasattr(tensor, "__tensor_flatten__")
 
 
 def outline(tensor: Any) -> Value:
@@ -59,7 +50,7 @@ def outline(tensor: Any) -> Value:
 
 def value_of(tensor: Any) -> Value:
     dtype, shape, _ = outline(tensor)
-    if tensor.is_meta or is_opaque(tensor):
+    if tensor.is_meta:
         return Value(dtype, shape, UNREAD)
     if not is_plain(tensor) or tensor.is_quantized:
         found = digest([dtype, shape, [value_of(part) for part in _parts(tensor)]])
@@ -76,11 +67,8 @@ def value_of(tensor: Any) -> Value:
 
 
 def _parts(tensor: Any) -> list[Any]:
-    if tensor.is_nested and not is_wrapper(tensor):
+    if tensor.is_nested:
         return list(tensor.unbind())
-    if is_wrapper(tensor):
-        inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
-        return [part for part in inner if isinstance(part, torch.Tensor)]
     if tensor.layout in _SPARSE_PARTS:
         return [getattr(tensor, name)() for name in _SPARSE_PARTS[tensor.layout]]
     if tensor.is_quantized:

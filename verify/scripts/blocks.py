@@ -1,7 +1,6 @@
 """The blocks that a launched script runs in, from its import of torch to its end."""
 
 import sys
-import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,10 +15,6 @@ class Blocks:
         verify: Any = samebits.verify
         self._signs, self._stack = options.get("signs"), ExitStack()
         self._audit: Any = None
-        earlier = [t.name for t in threading.enumerate() if t is not threading.current_thread()]
-        if earlier:
-            names = ", ".join(earlier)
-            print(f"samebits run: not covered, as started before torch: {names}", file=sys.stderr)
         if "exact" in options:
             self._stack.enter_context(verify.exact(allow_inexact="allow_inexact" in options))
         if "audit" in options:

@@ -4,6 +4,7 @@ import gc
 import sys
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,14 +13,16 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
-from samebits.verify import cli, digest, record
+from samebits.verify import cli, digest, exact, record
 from samebits.verify.pytorch import positions, values
 from samebits.verify.pytorch.gaps import RecordWarning
 from samebits.verify.pytorch.samples import littered
+from samebits.verify.pytorch.samples import train as train_sample
 from samebits.verify.traces import divergence, fingerprints
 from samebits.verify.traces.reading import Reader
 
-pytestmark = pytest.mark.filterwarnings("error::samebits.verify.pytorch.gaps.RecordWarning")
+# Other tests may leave threads behind.
+pytestmark = pytest.mark.filterwarnings("error:record", "ignore:record.*was started before")
 
 
 @pytest.fixture
@@ -355,3 +358,20 @@ def test_kernels_still_heed_lazy_conjugation(tmp_path):
     with record(tmp_path / "trace"):
         recorded = torch.linalg.pinv(x)
     assert digest(recorded) == digest(torch.linalg.pinv(x))
+
+
+def test_older_threads_are_warned_of(events):
+    with ThreadPoolExecutor(1, "older") as threads:
+        threads.submit(int).result()
+        with pytest.warns(RecordWarning, match="'older_0' was started before"):
+            events(int)
+
+
+def test_under_exact_in_either_order(tmp_path):
+    with exact():
+        wanted = digest(train_sample("mlp", "foreach"))
+    with exact(), record(tmp_path / "a"):
+        assert digest(train_sample("mlp", "foreach")) == wanted
+    with littered(1), record(tmp_path / "b"), exact():
+        assert digest(train_sample("mlp", "foreach")) == wanted
+    assert divergence.compare(tmp_path / "a", tmp_path / "b").verdict == "same"
