@@ -37,6 +37,8 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
         with (
             recorder.gaps.watching(),
             recorder.positions.following(),
+            # Dynamo gives way to a dispatch mode anyway, but would raise for `fullgraph=True`.
+            torch.compiler.set_stance("force_eager"),
             intercepting(Block(recorder.handle, recorder.handle_in_thread)),
         ):
             try:

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
     from samebits.verify.scripts.blocks import Blocks
 
-_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_OURS = tuple(os.path.join(_ROOT, package, "") for package in ("reference", "verify"))
 # The frames that torch puts around those of a dispatch mode.
 _DISPATCH = tuple(
     os.path.join("torch", *name.split("/"))

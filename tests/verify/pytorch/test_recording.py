@@ -335,7 +335,7 @@ def test_dataloader_workers(compared, tmp_path, capsys):
 
 
 def test_torch_compile_is_warned_of(events):
-    compiled = torch.compile(lambda x: x.sin(), backend="eager")
+    compiled = torch.compile(lambda x: x.sin(), backend="eager", fullgraph=True)
     with pytest.warns(RecordWarning, match="torch.compile"):
         assert events(lambda: compiled(torch.ones(1)))[-1].op == "sin"
 
