@@ -15,6 +15,7 @@ from samebits.verify.cli.run import add_script, checked_script, require_torch
 from samebits.verify.cli.usage import UsageError, add_processes, add_report, require_writable, say
 
 HELP = "run a PyTorch script with other threads, instruction sets and BLAS paths, and compare"
+_SAME = "Every recorded op gives the same bits in every run."
 _CURE = "Try it with --exact."
 
 
@@ -94,7 +95,7 @@ def run(
     result = replace(
         judgement.result(),
         name=f"script.{Path(script[0]).absolute().name}",
-        proves=advice or "Every op of the script gives the same bits in every setting.",
+        proves=(advice or _SAME) + " See the notes." * bool(judgement.notes()),
         command=shlex.join(["samebits", "matrix", *flags, *script]),
         seconds=round(time.perf_counter() - start, 3),
     )
