@@ -41,10 +41,11 @@ def overloads_agree(run: Run) -> Result:
     with verify.exact():
         results = [call.run() for call in every]
     for call, ours in zip(every, results, strict=True):
-        if differences := list(agreement.form_differences(ours, call.run())):
+        if differences := list(agreement.form_differences(ours, stock := call.run())):
             problems.append(f"{call.op}: {differences[0]}")
         elif not call.is_random:
-            for place, got, wanted in _compared(call, ours, call.run(torch.float64)):
+            for place, got, alike, wide in _compared(call, ours, stock, call.run(torch.float64)):
+                wanted = wide if torch.is_tensor(got) and got.is_floating_point() else alike
                 worst = max(worst, share := agreement.excess(got, wanted))
                 problems += [f"{call.op}: value {place} is off by {share:.3g} bounds"] * (share > 1)
     measure = Measure("worst error over bound", worst, "<=", 1)
@@ -90,12 +91,20 @@ def narrow(run: Run) -> Result:
     return judged(count, "calls", problems=problems)
 
 
-# Those that the reference has no function for. NumPy's, in binary64, are the oracle.
+def _erfinv(y: Any) -> Any:
+    import torch
+
+    return torch.from_numpy(y).erfinv().numpy()
+
+
+# Those that the reference has no function for, and their oracles in binary64.
 _BUILT: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, f"arc{name[1:]}") for name in ("acos", "asin", "atan", "atan2")},
     **{name: getattr(np, f"arc{name[1:]}") for name in ("acosh", "asinh", "atanh")},
     **{name: getattr(np, name) for name in ("cosh", "exp2", "expm1", "hypot", "log10", "log2")},
     **{name: getattr(np, name) for name in ("fmod", "remainder", "sinh", "tan")},
+    "erfc": np.vectorize(math.erfc),
+    "erfinv": _erfinv,
     "logit": lambda p: np.where(p < 0.25, np.log(p / (1 - p)), 2 * np.arctanh(2 * p - 1)),
 }
 _BINARY = ("atan2", "fmod", "hypot", "remainder")

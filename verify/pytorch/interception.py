@@ -22,6 +22,7 @@ Proceed: TypeAlias = Callable[[Overload, tuple[Any, ...], dict[str, Any]], Any]
 Handler: TypeAlias = Callable[[Proceed, Overload, tuple[Any, ...], dict[str, Any]], Any]
 
 _PLAIN = torch.Tensor.__torch_dispatch__
+_KEYS, _exclude = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
 
 
 @dataclass(eq=False)
@@ -66,7 +67,10 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
     ) -> Any:
         if any(kind.__torch_dispatch__ is not _PLAIN for kind in types):
             return NotImplemented  # The subclass takes the op apart, and the parts come back here.
-        return self._first(op, args, kwargs or {})
+        # Under a mode, the ops that a kernel calls in turn would ignore lazy conjugation and
+        # negation. Then `linalg.pinv` of a complex matrix, for one, is plainly wrong.
+        with _exclude(_KEYS.Conjugate, False), _exclude(_KEYS.Negative, False):
+            return self._first(op, args, kwargs or {})
 
 
 _here = threading.local()

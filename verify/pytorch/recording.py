@@ -47,16 +47,6 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
                 recorder.finish()
 
 
-def _run(proceed: Proceed, op: Overload, args: Any, kwargs: Any) -> Any:
-    """Under a mode, the ops that a kernel calls in turn would ignore lazy conjugation and negation.
-
-    Then `linalg.pinv` of a complex matrix, for one, is plainly wrong.
-    """
-    keys, exclude = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
-    with exclude(keys.Conjugate, False), exclude(keys.Negative, False):
-        return proceed(op, args, kwargs)
-
-
 class _Call:
     """An op's arguments, sorted into what a trace needs of them."""
 
@@ -128,13 +118,11 @@ class _Recorder:
         self._lock, self._sum, self._summed = threading.Lock(), 0, 0
 
     def handle(self, proceed: Proceed, op: Overload, args: Any, kwargs: Any) -> Any:
-        return self._handle(lambda: _run(proceed, op, args, kwargs), roles(op), args, kwargs, None)
+        return self._handle(lambda: proceed(op, args, kwargs), roles(op), args, kwargs, None)
 
     def handle_in_thread(self, proceed: Proceed, op: Overload, args: Any, kwargs: Any) -> Any:
         thread = threading.current_thread()
-        return self._handle(
-            lambda: _run(proceed, op, args, kwargs), roles(op), args, kwargs, thread
-        )
+        return self._handle(lambda: proceed(op, args, kwargs), roles(op), args, kwargs, thread)
 
     def _handle(
         self,

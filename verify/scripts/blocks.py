@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import samebits.verify
-from samebits.verify.result import Verdict
 
 
 class Blocks:
@@ -23,7 +22,7 @@ class Blocks:
             self._stack.enter_context(verify.record(options["record"]))
 
     def close(self, error: BaseException | None) -> bool:
-        """False if the audit failed."""
+        """False if there was an audit, and it did not pass: one that checked nothing did not."""
         is_clean = error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
         if error is None or is_clean:
             self._stack.close()
@@ -36,4 +35,4 @@ class Blocks:
         if self._audit is None:
             return True
         print(self._audit, file=sys.stderr)
-        return self._audit.result.verdict is not Verdict.FAIL
+        return bool(self._audit.passed)

@@ -16,8 +16,8 @@ BY_PYTHON = passing.names("""
     ldexp linalg_cross logaddexp logaddexp2 rad2deg renorm sinc special_entr special_xlog1py
 """)
 
-# The C++ of these, and of every foreach op on the CPU, is nothing but calls of other aten ops.
-BY_CALLS = frozenset(["_trilinear", "allclose", "linear", "log_softmax", "softmax"])
+# These, every foreach op on the CPU and torch.nn's own ops are nothing but calls of other aten ops.
+BY_CALLS = frozenset(["_chunk_cat", "_trilinear", "allclose", "linear", "log_softmax", "softmax"])
 
 
 def _has_kernel(op: Overload, key: Any) -> bool:
@@ -33,7 +33,7 @@ def composite_key(op: Overload) -> Any:
         return None
     name, keys = passing.base_name(op), [_KEYS.CompositeImplicitAutograd]
     is_listed = op.namespace == "aten" and (name in BY_CALLS or name.startswith("_foreach_"))
-    if is_listed or op.namespace == "prims":
+    if is_listed or op.namespace in ("prims", "torch_nn"):
         keys += [_KEYS.CompositeExplicitAutograd, _KEYS.CompositeExplicitAutogradNonFunctional]
     return next((key for key in keys if _has_kernel(op, key)), None)
 

@@ -23,7 +23,7 @@ _VIEWS = """
 """
 _MOVES = """
     _conj_physical _lazy_clone _pack_padded_sequence _pin_memory _reshape_copy _unsafe_index
-    _unsafe_view as_strided_scatter channel_shuffle clone conj_physical diag_embed
+    _to_sparse _unsafe_view as_strided_scatter channel_shuffle clone complex conj_physical diag_embed
     diagonal_backward diagonal_scatter embedding flip gather im2col index index_select lift
     masked_scatter masked_scatter_backward masked_select native_channel_shuffle pixel_shuffle
     pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d repeat repeat_interleave

@@ -52,7 +52,7 @@ class Call(NamedTuple):
         arguments = self.op._schema.arguments
         args = [named[a.name] for a in arguments if not a.kwarg_only]
         kwargs = {a.name: named[a.name] for a in arguments if a.kwarg_only}
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         with warnings.catch_warnings(action="ignore"):
             return [*tree_leaves(self.op(*args, **kwargs)), *tensors_in(named)]
 

@@ -37,10 +37,10 @@ class Inputs:
 def _pointwise(make: Inputs) -> Iterator[Any]:
     x, y, z, p = make.normal(5, 7).T, make.normal(7, 5), make.normal(5), make.unit(7, 5)
     anywhere = """
-        asinh atan cos cosh deg2rad erf exp exp2 expm1 nan_to_num rad2deg reciprocal relu sigmoid
+        asinh atan cos cosh deg2rad erf erfc exp exp2 expm1 nan_to_num rad2deg reciprocal relu sigmoid
         sin sinc sinh tan tanh
     """
-    within_one = "acos asin atanh log log10 log1p log2 logit rsqrt sqrt"
+    within_one = "acos asin atanh erfinv log log10 log1p log2 logit rsqrt sqrt"
     binary = """
         add atan2 div fmax fmin fmod hypot logaddexp logaddexp2 maximum minimum mul remainder rsub
         sub
@@ -161,6 +161,8 @@ def _windows(make: Inputs) -> Iterator[Any]:
     yield aten.adaptive_avg_pool2d.out(image, [4, 3], out=out())
     yield (pooled := aten.adaptive_avg_pool3d.out(volume, [3, 4, 2], out=out()))
     yield aten.adaptive_avg_pool3d_backward(pooled, volume, grad_input=out())
+    yield F.fractional_max_pool2d(x, (2, 3), (3, 2))
+    yield F.fractional_max_pool3d(make.normal(2, 2, 5, 6, 7), 2, (3, 4, 3))
     grid = F.affine_grid(make.unit(2, 2, 3).detach(), (2, 4, 3, 3), align_corners=False)
     yield F.grid_sample(x.detach().contiguous(), grid, align_corners=False)
 

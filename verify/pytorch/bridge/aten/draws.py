@@ -71,7 +71,9 @@ def _log_normal(mean: Real, std: Real, result: Layout, generator: Any) -> Any:
 def _unit_exponential(shape: Shape, generator: Any) -> Any:
     """Never 0 or infinite, which the Gumbel trick's logarithm needs."""
     words = random.bits(shape, seed=_seed(generator)) >> 9
-    middles = ops.mul(ops.cast(np.asarray(2 * words.astype(np.int32) + 1), np.float32), 2.0**-24)
+    middles = ops.mul(
+        ops.cast(np.asarray(2 * words.astype(np.int32) + 1), np.float32), 1 / (1 << 24)
+    )
     return ops.neg(ops.log(middles))
 
 

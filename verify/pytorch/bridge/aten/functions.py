@@ -13,7 +13,12 @@ from samebits.verify.pytorch.bridge.aten.arithmetic import is_nan
 from samebits.verify.pytorch.bridge.mapping import Pass, Real, maps, one_pass
 
 _LN2, _LN10, _HALF_PI = 0.6931471805599453, 2.302585092994046, 1.5707963267948966
-_TINY, _HUGE = 2.0**-24, 2.0**24  # Beyond these, a function is its first term.
+_HALF_ROOT_PI, _NORMAL_PEAK = 0.886226925452758, 0.3989422804014327
+_ROOT_TWO, _ROOT_TWO_REST = float.fromhex("0x1.6a09e6p0"), 2.4203234208957937e-08
+_TINY, _HUGE = (
+    float.fromhex("0x1p-24"),
+    float(1 << 24),
+)  # Beyond these, a function is its first term.
 
 
 def _map_directly(name: str) -> None:
@@ -54,6 +59,39 @@ def expm1(x: Real, /) -> Any:
     """tanh(x/2) * (exp(x) + 1), in which nothing cancels."""
     half = ops.tanh(ops.mul(x, 0.5))
     return ops.where(ops.less(ops.abs(x), _TINY), x, ops.mul(half, ops.add(ops.exp(x), 1)))
+
+
+def _upper_tail(t: Any) -> tuple[Any, Any]:
+    """The normal distribution's mass above t > 0, and its density there over that mass."""
+    mass = ops.div(ops.gelu(ops.neg(t)), ops.neg(t))
+    return mass, ops.div(ops.mul(ops.exp(ops.mul(ops.mul(t, t), -0.5)), _NORMAL_PEAK), mass)
+
+
+@maps("erfc")
+def _erfc(x: Real, /) -> Any:
+    """The tail is that of gelu, at x * sqrt(2), corrected for what that product lost."""
+    near = ops.minimum(x, 10.2)  # From there on it is 0.
+    t = ops.mul(near, _ROOT_TWO)
+    lost = ops.fma(near, _ROOT_TWO_REST, ops.fma(near, _ROOT_TWO, ops.neg(t)))
+    twice = ops.div(ops.gelu(ops.neg(t)), ops.mul(t, -0.5))
+    steepness = ops.add(t, ops.div(1, ops.add(t, 1)))
+    tail = ops.fma(twice, ops.mul(ops.neg(lost), steepness), twice)
+    return ops.where(ops.less(x, 0.5), ops.sub(1, ops.erf(x)), tail)
+
+
+@maps("erfinv")
+def _erfinv(y: Real, /) -> Any:
+    """By Newton's method: on erf in the middle, and on the logarithm of the tail outside it."""
+    size = ops.abs(y)
+    x, log_mass = ops.mul(size, _HALF_ROOT_PI), ops.log(mass := ops.fma(size, -0.5, 0.5))
+    t = ops.sqrt(ops.mul(log_mass, -2))
+    for _ in range(5):
+        run = ops.mul(ops.exp(ops.mul(x, x)), _HALF_ROOT_PI)
+        x = ops.fma(ops.sub(size, ops.erf(x)), run, x)
+        found, steepness = _upper_tail(t)
+        t = ops.add(t, ops.div(ops.log(ops.div(found, mass)), steepness))
+    outer = ops.where(ops.equal(size, 1), np.inf, ops.div(t, _ROOT_TWO))
+    return np.copysign(ops.where(ops.less(size, 0.7), x, outer), y)
 
 
 def _logarithm(x: Any, base: int, log_base: float) -> Any:

@@ -1,4 +1,4 @@
-"""Max and average pooling in two and three dimensions, with fixed or adaptive windows.
+"""Max and average pooling in two and three dimensions, with fixed, adaptive or random windows.
 
 Every kind is a table of the places that each window covers. Where the reference's `max_pool2d` and
 `avg_pool2d` apply, these have their bits.
@@ -36,6 +36,14 @@ def _adaptive(length: int, windows: int) -> _Axis:
     ends = -(-np.arange(1, windows + 1) * length // windows)
     places = np.arange((ends - starts).max())[:, None] + starts
     return _Axis(places, places < ends, places < ends)
+
+
+def _fractional(length: int, windows: int, size: int, shift: Any) -> _Axis:
+    step, numbers = ops.div(length - size, max(windows - 1, 1)), np.arange(windows)
+    reached = ops.cast(ops.mul(ops.add(ops.cast(numbers, np.float32), shift), step), np.int64)
+    starts = np.where(numbers < windows - 1, reached - reached[0], length - size)
+    places = np.arange(size)[:, None] + starts
+    return _Axis(places, *[(places >= 0) & (places < length)] * 2)
 
 
 class _Windows:
@@ -107,7 +115,22 @@ def _map_max_pools(rank: int) -> None:
     def adaptive(x: Real, /, result: Layout) -> Any:
         return _fitted(rank, x.shape, result.shape).maxima(x)
 
-    @maps(f"max_pool{rank}d_with_indices_backward adaptive_max_pool{rank}d_backward", ignores=sizes)
+    @maps(f"fractional_max_pool{rank}d", ignores=["output_size"])
+    def fractional(x: Real, size: Any, /, random_samples: Real, result: Layout) -> Any:
+        """Each image has windows of its own. In two dimensions, its samples are (column, row)."""
+        image, images = x.shape[-rank:], x.reshape(-1, *x.shape[-rank:])
+        samples = random_samples[:, : x.shape[-rank - 1]].reshape(-1, rank)[:, :: 2 * rank - 5]
+        found = []
+        for one, shifts in zip(images, samples, strict=False):
+            axes = zip(image, result.shape[-rank:], size * (rank // len(size)), shifts, strict=True)
+            found.append(_Windows(image, [_fractional(*axis) for axis in axes]).maxima(one))
+        return tuple(map(np.stack, zip(*found, strict=True)))
+
+    @maps(
+        f"max_pool{rank}d_with_indices_backward adaptive_max_pool{rank}d_backward",
+        f"fractional_max_pool{rank}d_backward",
+        ignores=sizes,
+    )
     def backward(g: Real, x: Tensor, /, indices: Indices) -> Any:
         area, windows = math.prod(x.shape[-rank:]), math.prod(g.shape[-rank:])
         zeros = np.zeros((x.numel() // area, area + 1), np.float32)
