@@ -9,6 +9,7 @@ from samebits.reference import engines, tape
 from samebits.reference.dtypes import FLOAT32, STORED, DType, scalar
 from samebits.reference.native.fpmode import in_default_mode
 from samebits.reference.native.memory import Array
+from samebits.reference.native.transposing import contiguous
 from samebits.reference.operands import named_array
 from samebits.reference.registry import OPS
 
@@ -121,11 +122,14 @@ class Tensor:
                 "backward: this tensor was computed under no_grad, or from none with requires_grad"
             )
         e = engines.current()
-        totals = tape.backward(e, self._source(), self._seed(gradient), retain_graph)
+        seed = self._seed(gradient)
+        totals = tape.backward(e, self._source(), seed, retain_graph)
         # All are checked before any is changed.
         earlier = [checked_grad("backward", leaf) for leaf in totals]
-        for (leaf, total), grad in zip(totals.items(), earlier, strict=True):
-            leaf.grad = total.copy() if grad is None else tape.accumulate(e, grad, total)
+        taken = {id(_owner(seed))}
+        for leaf, grad in zip([*totals], earlier, strict=True):
+            total = totals.pop(leaf)
+            leaf.grad = _unshared(total, taken) if grad is None else tape.accumulate(e, grad, total)
 
     def _seed(self, gradient: Any) -> Array:
         if gradient is None:
@@ -193,6 +197,24 @@ class Tensor:
 
 def _unwrapped(value: Any) -> Any:
     return value._array if isinstance(value, Tensor) else value
+
+
+def _owner(array: Array) -> Any:
+    return array if array.base is None else array.base
+
+
+def _unshared(total: Array, taken: set[int]) -> Array:
+    """A gradient in memory of its own, which is seldom a copy.
+
+    Rules make new arrays or pass on views of what they were given, so only the seed and other
+    leaves can share it. `taken` holds the identities of their memory's owners.
+    """
+    owner = _owner(total)
+    is_whole = type(owner) is np.ndarray and owner.flags.owndata and owner.nbytes == total.nbytes
+    if not (is_whole and total.flags.carray) or id(owner) in taken:
+        return total.copy() if total.flags.c_contiguous else contiguous(total)
+    taken.add(id(owner))
+    return total
 
 
 def _own_copy(values: Any, dtypes: tuple[DType, ...]) -> Array:

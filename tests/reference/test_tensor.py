@@ -1,3 +1,4 @@
+import itertools
 import operator
 import pickle
 
@@ -74,6 +75,25 @@ def test_a_leaf_unpickled_onto_read_only_memory_can_be_stepped():
     copy = pickle.loads(pickled, buffers=[bytes(buffer) for buffer in buffers])
     optim.SGD([copy], lr=1).step()
     assert copy.data.tolist() == [0, 1]
+
+
+def test_each_gradient_has_memory_of_its_own():
+    a, b, c, d = leaves = [
+        Tensor(np.ones((2, 2), np.float32), requires_grad=True) for _ in range(4)
+    ]
+    seed = np.ones((4, 2), np.float32)
+    for given in (seed, np.frombuffer(bytearray(seed), np.float32).reshape(4, 2)):
+        for leaf in leaves:
+            leaf.grad = None
+        ops.concat([(a + b.T) * 2, c + d]).backward(given)
+        arrays = [given, *(leaf.grad for leaf in leaves)]
+        assert all(x.flags.carray for x in arrays)
+        assert not any(np.shares_memory(x, y) for x, y in itertools.combinations(arrays, 2))
+    (e := Tensor(seed, requires_grad=True)).reshape(8).backward(seed.reshape(8))
+    assert not np.shares_memory(e.grad, seed)
+    a.grad = b.grad = None
+    ((a + b) * 2).backward(seed[:2])
+    assert not np.shares_memory(a.grad, b.grad)
 
 
 def test_a_tape_is_used_once_unless_retained():
