@@ -4,6 +4,7 @@ import numba
 import numpy as np
 import pytest
 
+from samebits.reference import engine, ops
 from samebits.reference.engines.fast import functions
 from samebits.reference.f32 import fixed, power
 from samebits.verify import patterns
@@ -24,7 +25,7 @@ def pairs(count):
     return [np.concatenate(column) for column in zip(*strata, strict=True)]
 
 
-@pytest.mark.parametrize("name", sorted({*oracle.UNARY, "pow"} - {"sqrt"}))
+@pytest.mark.parametrize("name", sorted({*oracle.UNARY, "pow"} - {"sqrt", *functions.ROUNDED}))
 def test_fast_approximations_keep_half_their_margin(name):
     rng = np.random.default_rng(5)
     spans = [rng.uniform(-limit, limit, 700) for limit in (1, 4, 15, 104, 2**26)]
@@ -40,6 +41,15 @@ def test_fast_approximations_keep_half_their_margin(name):
             errors.append(abs(value / true - 1))
     assert len(errors) > 1500
     assert max(errors) < functions.MARGIN / 2
+
+
+def test_rsqrt_is_the_soft_one_on_every_significand():
+    """Multiplying x by 4 scales each step exactly, so the rest only tries the ends of the range."""
+    ends = np.arange(1, 1 << 23, 61, np.uint32)
+    for bits in (np.arange(127 << 23, 129 << 23, dtype=np.uint32), ends, 0x7F80_0001 - 2 * ends):
+        with engine("soft"):
+            wanted = ops.rsqrt(bits.view(np.float32))
+        assert ops.rsqrt(bits.view(np.float32)).tobytes() == wanted.tobytes()
 
 
 @numba.njit

@@ -13,7 +13,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from samebits.reference.engines.fast.scalars import sqrt
+from samebits.reference.engines.fast.scalars import fma, sqrt
 from samebits.reference.f32 import functions as soft
 from samebits.reference.f32.fixed import binade, floor_scaled
 from samebits.reference.f32.formats import INFINITY, MAGNITUDE, NAN, is_nan, power_of_two, unpack
@@ -30,6 +30,7 @@ from samebits.reference.native.instructions import (
 )
 
 MARGIN = float.fromhex("0x1p-38")
+RESIDUAL_MARGIN = np.float32(float.fromhex("0x1p-41"))
 
 (_LN2,), (_LOG2_E,), (_INVERSE_PI,) = doubles("ln2"), doubles("log2_e"), doubles("inverse_pi")
 (_GELU_LINEAR,), (_GELU_CUBIC,) = doubles("gelu_linear"), doubles("gelu_cubic")
@@ -68,10 +69,14 @@ define(_polynomial, lambda terms, _: types.float64(terms, types.float64), _emit_
 
 
 @inline
+def _if_alike(a: np.float32, b: np.float32) -> np.float32:
+    return bits_float(float_bits(a) | -int(a != b))
+
+
+@inline
 def decided(y: float) -> np.float32:
     """The rounding test."""
-    inner, outer = np.float32(y * (1 - MARGIN)), np.float32(y * (1 + MARGIN))
-    return bits_float(float_bits(inner) | -int(inner != outer))
+    return _if_alike(np.float32(y * (1 - MARGIN)), np.float32(y * (1 + MARGIN)))
 
 
 @inline
@@ -190,9 +195,25 @@ FALLBACKS = {"sin": _sin_fallback, "cos": _cos_fallback}
 
 
 @inline
-def rsqrt(x: float) -> float:
-    estimate = np.float64(np.float32(1) / sqrt(np.float32(x)))
-    return estimate * _multiply_add(-0.5 * x * estimate, estimate, 1.5)
+def rounded_rsqrt(x: np.float32) -> np.float32:
+    """In binary32 throughout, with a rounding test of its own. NaN unless 0 < x < inf.
+
+    y is rounded twice, so r = 1 - x * y * y is below 2**-21.9 in size, and the truth is
+    y + y/2 * (r + 3/4 * r**2 + ...), where the terms after r come to less than 2**-44.
+    `root + lost` is exactly x * y: it is near sqrt(x), so nothing underflows. Three operations
+    then round values below 2**-21, each by at most 2**-46. That is under 2**-43 in all, so the
+    truth lies between the two ends, which fma rounds once each.
+    """
+    one = np.float32(1)
+    y = one / sqrt(x)
+    root, half = x * y, y * np.float32(0.5)
+    lost = fma(x, y, -root)
+    r = fma(-lost, y, fma(-root, y, one))
+    return _if_alike(fma(half, r - RESIDUAL_MARGIN, y), fma(half, r + RESIDUAL_MARGIN, y))
+
+
+# These return what `decided` would.
+ROUNDED = {"rsqrt": rounded_rsqrt}
 
 
 @inline

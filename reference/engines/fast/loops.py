@@ -23,7 +23,7 @@ def primitive_loop(name: str) -> Loop:
         return soft.primitive_loop(name)
     operands, result = SIGNATURES[name]
     if name in soft.ELEMENTARY:
-        function = _tested(name, len(operands))
+        function = functions.ROUNDED.get(name) or _tested(name, len(operands))
         fallback = functions.FALLBACKS.get(name, soft.ELEMENTARY[name])
         return Loop(
             f"fast.{name}", function, operands, [result], fallback=fallback, picoseconds=1000

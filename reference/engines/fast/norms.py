@@ -63,7 +63,7 @@ def _extremes(x: Floats, n: int) -> tuple[Float, Float]:
 
 @inline
 def _rsqrt(x: Float) -> Float:
-    y = functions.decided(functions.rsqrt(np.float64(x)))
+    y = functions.rounded_rsqrt(x)
     return y if y == y else bits_float(soft.rsqrt(float_bits(x)))
 
 
