@@ -180,6 +180,7 @@ class Engine(ABC):
         return total
 
 
+@lru_cache(maxsize=1024)
 def kept_shape(shape: tuple[int, ...], axes: Axes) -> tuple[int, ...]:
     return tuple([1 if axis in axes else length for axis, length in enumerate(shape)])
 

@@ -83,7 +83,7 @@ class Loop:
         return _Plan(shape, table, math.prod(shape), transposed)
 
     def __call__(
-        self, operands: Sequence[Array], results: Sequence[DTypeLike], threads: int = 1
+        self, operands: Sequence[Array], results: Sequence[Any], threads: int = 1
     ) -> list[Array]:
         """Run on the inputs and constants, and return the outputs as arrays of dtypes `results`."""
         operands = [*map(np.asarray, operands)]  # NumPy makes scalars of 0-d results.

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
 
 from samebits.reference.dtypes import FLOAT32
-from samebits.reference.engines.base import kept_shape
+from samebits.reference.engines.base import Axes, kept_shape
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.op import Inferred, Shape, Shaped
 from samebits.reference.ops.rules import distinct_axes, flag
@@ -15,16 +16,21 @@ from samebits.reference.ops.rules import distinct_axes, flag
 Axis: TypeAlias = int | Sequence[int] | None
 
 
+@lru_cache(maxsize=1024)
+def _parted(shape: Shape, axes: Axes) -> tuple[int, Axes, Shape]:
+    """The count of elements on `axes`, the other axes, and their lengths."""
+    others = tuple(a for a in range(len(shape)) if a not in axes)
+    return math.prod(shape[a] for a in axes), others, tuple(shape[a] for a in others)
+
+
 class Reduced:
     """How one shape is reduced. `kept` is the result's shape with `keepdims`."""
 
     def __init__(self, shape: Shape, axis: Axis, keepdims: bool) -> None:
-        every = range(len(shape))
-        self.axes = tuple(every if axis is None else sorted(distinct_axes(axis, shape)))
-        self.count = math.prod([shape[a] for a in self.axes])
-        self.kept = kept_shape(shape, self.axes)
-        self._whole, self._others = shape, [a for a in every if a not in self.axes]
-        self.shape = self.kept if keepdims else tuple([shape[a] for a in self._others])
+        self.axes = tuple(range(len(shape)) if axis is None else sorted(distinct_axes(axis, shape)))
+        self._whole, self.kept = shape, kept_shape(shape, self.axes)
+        self.count, self._others, rest = _parted(shape, self.axes)
+        self.shape = self.kept if keepdims else rest
 
     def result(self, values: Array) -> Array:
         return values.reshape(self.shape)

@@ -54,6 +54,8 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
 
 
 def integer(name: str, value: Any) -> int:
+    if type(value) is int:
+        return value
     if isinstance(value, bool | np.bool_) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     return operator.index(value)
@@ -73,7 +75,9 @@ def one_axis(axis: Any, shape: Shape) -> int:
 
 def distinct_axes(axes: int | Sequence[int], shape: Shape) -> tuple[int, ...]:
     """The axes in the order given, counted from the front."""
-    numbers = tuple(one_axis(axis, shape) for axis in integers("axis", axes))
+    if type(axes) is int:
+        return (one_axis(axes, shape),)
+    numbers = tuple([one_axis(axis, shape) for axis in integers("axis", axes)])
     if len(set(numbers)) != len(numbers):
         raise ValueError(f"{axes} repeats an axis of shape {shape}")
     return numbers

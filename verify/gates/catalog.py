@@ -9,7 +9,8 @@ import numpy as np
 from samebits.reference import Tensor, catalog, engine, ops
 from samebits.reference.catalog import Query
 from samebits.reference.catalog.families import FAMILIES
-from samebits.reference.engines.fast import matmul, probability, thin
+from samebits.reference.engines.fast import matmul, thin
+from samebits.reference.engines.fast.rows import BLOCK
 from samebits.reference.native.memory import Array
 from samebits.reference.registry import OPS
 from samebits.verify import calls
@@ -130,7 +131,7 @@ def every_candidate(run: Run) -> Result:
 
 
 def _row_lengths(run: Run) -> Iterator[int]:
-    block = probability.BLOCK
+    block = BLOCK
     yield from range(1, run.size(36, 200))
     for blocks in (1, 2, 3, 7, 8, *[15, 16, 100] * run.full):
         yield from (blocks * block + step for step in (-1, 0, 1))

@@ -70,6 +70,10 @@ def sum_order(run: Run) -> Result:
         x = _ill_conditioned(rng, *shape)
         _on_each_engine(findings, f"sum{shape}", partial(ops.sum, x, 0), _levels(x))
         _on_each_engine(findings, f"max{shape}", partial(ops.max, x, 0), np.asarray(x.max(0)))
+    for shape in ((3, 2, 5), (70, 3, 61), (3, 2, 2 * block + 9), (block + 1, 2, 1)):
+        x = _ill_conditioned(rng, *shape)
+        wanted = _levels(x.swapaxes(1, 2).reshape(-1, shape[1]))
+        _on_each_engine(findings, f"sum{shape} around", partial(ops.sum, x, (0, 2)), wanted)
     return findings.result("sums and maxima")
 
 

@@ -1,9 +1,10 @@
 """The fast engine's primitives, gathered behind the common interface."""
 
+import math
 from collections.abc import Callable
 
 from samebits.reference.dtypes import FLOAT32, DType
-from samebits.reference.engines.base import SIGNATURES, Engine, Formula
+from samebits.reference.engines.base import SIGNATURES, Axes, Engine, Formula, kept_shape
 from samebits.reference.engines.fast import loops, matmul, reduce, scatter
 from samebits.reference.native import pool
 from samebits.reference.native.memory import Array
@@ -34,6 +35,18 @@ class FastEngine(Engine):
     def _fused(self, formula: Formula, operands: tuple[Array, ...], in_place: bool) -> list[Array]:
         loop = loops.formula_loop(formula, tuple([x.dtype for x in operands]), in_place)
         return loop(operands, [FLOAT32] * formula.results, self.threads)
+
+    def sum(self, x: Array, axes: Axes) -> Array:
+        """Two layouts need no copy: a transposed matrix, and one kept axis among summed ones."""
+        if x.ndim == 2 and len(axes) == 1 and not x.flags.c_contiguous and x.flags.f_contiguous:
+            return super().sum(x.T, (1 - axes[0],)).T
+        is_around = len(axes) == x.ndim - 1 > 1 and (axes[0], axes[-1]) == (0, x.ndim - 1)
+        if not (is_around and x.size and x.flags.c_contiguous):
+            return super().sum(x, axes)
+        (kept,) = set(range(x.ndim)).difference(axes)
+        runs = x.reshape(math.prod(x.shape[:kept]), x.shape[kept], -1)
+        blocks = reduce.sum_around(runs, self.threads)
+        return self.sum_middle(blocks).reshape(kept_shape(x.shape, axes))
 
     def sum_middle(self, x: Array) -> Array:
         return reduce.SUM(x, self.threads)

@@ -5,11 +5,12 @@ as if its partner were -0. So each pass reduces whole blocks, padded with -0, in
 any thread, and passes repeat until one value is left.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.fast import scalars
@@ -21,6 +22,7 @@ from samebits.reference.native.instructions import (
     INT64,
     bits_float,
     canonical,
+    copy_floats,
     float_bits,
     stack,
 )
@@ -32,23 +34,51 @@ COLUMN_BLOCK = 8  # Rows that one pass reduces, when the vectors run across them
 _COLUMN_SPAN = 4096  # Columns in one piece of work.
 
 _scratch = stack(Floats, ROW_BLOCK // 8)
+_gathered = stack(Floats, ROW_BLOCK)
 
 
-@builtin(type(None), Floats, Floats)
-def _sum_eights(builder: Any, target: Any, source: Any) -> None:
+def _added_pairs(builder: Any, a: Any, b: Any, lefts: Sequence[int], distance: int) -> Any:
+    masks = [
+        ir.VectorType(INT32, len(lefts))([i + shift for i in lefts]) for shift in (0, distance)
+    ]
+    return builder.fadd(*(builder.shuffle_vector(a, b, mask) for mask in masks))
+
+
+def _eights(builder: Any, source: Any) -> Any:
     """Three levels of the tree: 64 values to 8. Only the last shuffle crosses 128-bit lanes."""
-    vector = ir.VectorType(FLOAT, 8).as_pointer()
-    start = builder.bitcast(source, vector)
+    start = builder.bitcast(source, ir.VectorType(FLOAT, 8).as_pointer())
     values = [builder.load(builder.gep(start, [INT64(i)]), align=4) for i in range(8)]
     in_lanes = [0, 2, 8, 10, 4, 6, 12, 14], 1
     across_lanes = [0, 1, 2, 3, 8, 9, 10, 11], 4
     for lefts, distance in (in_lanes, in_lanes, across_lanes):
-        masks = [ir.VectorType(INT32, 8)([i + shift for i in lefts]) for shift in (0, distance)]
-        values = [
-            builder.fadd(*(builder.shuffle_vector(a, b, mask) for mask in masks))
-            for a, b in zip(values[::2], values[1::2], strict=True)
-        ]
-    builder.store(values[0], builder.bitcast(target, vector), align=4)
+        pairs = zip(values[::2], values[1::2], strict=True)
+        values = [_added_pairs(builder, a, b, lefts, distance) for a, b in pairs]
+    return values[0]
+
+
+@builtin(type(None), Floats, Floats)
+def _sum_eights(builder: Any, target: Any, source: Any) -> None:
+    sums = _eights(builder, source)
+    builder.store(sums, builder.bitcast(target, sums.type.as_pointer()), align=4)
+
+
+def _subtree(builder: Any, source: Any, size: int) -> Any:
+    whole = builder.bitcast(source, ir.VectorType(FLOAT, size).as_pointer())
+    level = _eights(builder, source) if size == 64 else builder.load(whole, align=4)
+    while level.type.count > 1:
+        level = _added_pairs(builder, level, level, range(0, level.type.count, 2), 1)
+    return builder.extract_element(level, INT32(0))
+
+
+@builtin(np.float32, Floats, int, np.float32)
+def _sum_short(builder: Any, x: Any, count: Any, later: Any) -> Any:
+    """Fewer than 128 values: a subtree for each set bit of the count, and then `later`."""
+    total = cgutils.alloca_once_value(builder, later)
+    for size in (1 << bit for bit in range(7)):
+        with builder.if_then(cgutils.is_true(builder, builder.and_(count, INT64(size)))):
+            source = builder.gep(x, [builder.and_(count, INT64(-2 * size))])
+            builder.store(builder.fadd(_subtree(builder, source, size), builder.load(total)), total)
+    return builder.load(total)
 
 
 def _tree_of_eight(combine: Callable[..., np.float32], padding: float) -> Callable[..., np.float32]:
@@ -70,14 +100,14 @@ _max_of_eight = _tree_of_eight(scalars.maximum, -np.inf)
 
 @inline
 def _sum_block(x: Floats, count: int) -> np.float32:
-    partial = _scratch()
-    while count > 1:
+    partial, total = _scratch(), np.float32(-0.0)
+    while count >= 128:
+        if count & 63:
+            total = _sum_short(x + (count & -64), count & 63, total)
         for group in range(count >> 6):
             _sum_eights(partial + 8 * group, x + 64 * group)
-        for first in range(count & -64, count, 8):
-            partial[first >> 3] = _sum_of_eight(x + first, 1, count - first)
-        x, count = partial, (count + 7) >> 3
-    return x[0]
+        x, count = partial, 8 * (count >> 6)
+    return _sum_short(x, count, total)
 
 
 @inline
@@ -142,3 +172,26 @@ class Reduction:
 
 SUM = Reduction("sum", _sum_block, _sum_of_eight)
 MAX = Reduction("max", _max_block, _max_of_eight)
+
+
+@Kernel
+def sum_runs(start: int, stop: int, runs: int, rows: int, width: int, x: Floats, y: Floats) -> None:
+    """The first pass over each row of [runs, rows, width], which is gathered a block at a time."""
+    terms, n = _gathered(), runs * width
+    blocks = (n + ROW_BLOCK - 1) // ROW_BLOCK
+    for piece in range(start, stop):
+        row, first = piece // blocks, piece % blocks * ROW_BLOCK
+        count, done = min(ROW_BLOCK, n - first), 0
+        run, at = first // width, first % width
+        while done < count:
+            length = min(width - at, count - done)
+            copy_floats(terms + done, x + ((run * rows + row) * width + at), length)
+            run, at, done = run + 1, 0, done + length
+        y[piece] = _sum_block(terms, count)
+
+
+def sum_around(x: Array, threads: int) -> Array:
+    """The first pass over both outer axes of a contiguous, non-empty array of three."""
+    y = np.empty((x.shape[1], -(-x.shape[0] * x.shape[2] // ROW_BLOCK), 1), FLOAT32)
+    sum_runs.split(y.size, pool.worthwhile(threads, x.size // 4), *x.shape, x, y)
+    return y
