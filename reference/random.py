@@ -28,6 +28,7 @@ _WORD = 0xFFFF_FFFF
 _MULTIPLIERS = 0xD251_1F53, 0xCD9E_8D57
 _KEY_STEPS = 0x9E37_79B9, 0xBB67_AE85
 _FIRST_GENERATED_STREAM = 1 << 63  # Clear of the streams that people number by hand.
+_PAIRS_AT_ONCE = 1 << 16  # So that the steps of a large draw stay in the cache.
 _TWO_PI = recipe_constant("two_pi")
 _TWO_TO_MINUS_24, _TWO_TO_MINUS_32 = float.fromhex("0x1p-24"), float.fromhex("0x1p-32")
 
@@ -86,7 +87,7 @@ class _Draw:
         block, skipped = divmod(first, 4)
         blocks = (skipped + count + 3) // 4
         words = np.empty(4 * blocks, np.uint32)
-        threads = pool.worthwhile(engines.current().threads, 8 * blocks)
+        threads = pool.worthwhile(engines.current().threads, 4 * blocks)
         philox.split(blocks, threads, self._seed, self._stream, block, words)
         return words[skipped : skipped + count]
 
@@ -113,14 +114,21 @@ def uniform(shape: ShapeLike, *, seed: int, stream: int = 0, start: int = 0) -> 
 
 def normal(shape: ShapeLike, *, seed: int, stream: int = 0, start: int = 0) -> Array:
     """Standard normal float32 values, by the Box-Muller transform. None exceeds 6.67 in size."""
-    draw, e = _Draw("normal", shape, seed, stream, start), engines.current()
+    draw = _Draw("normal", shape, seed, stream, start)
     first, skipped = divmod(draw.start, 2)
-    pairs = draw.pairs(first, (skipped + draw.count + 1) // 2)
+    values = np.empty(((skipped + draw.count + 1) // 2, 2), FLOAT32)
+    for at in range(0, len(values) or 1, _PAIRS_AT_ONCE):
+        some = values[at : at + _PAIRS_AT_ONCE]
+        some[:, 0], some[:, 1] = _box_muller(draw.pairs(first + at, len(some)))
+    return values.reshape(-1)[skipped : skipped + draw.count].reshape(draw.shape)
+
+
+def _box_muller(pairs: Array) -> tuple[Array, Array]:
+    e = engines.current()
     level = e.mul(e.cast(pairs[:, 0].astype(np.int64) + 1, FLOAT32), e.constant(_TWO_TO_MINUS_32))
     radius = e.sqrt(e.mul(e.log(level), e.constant(-2)))
     angle = e.mul(_unit(pairs[:, 1]), e.constant(_TWO_PI))
-    values = np.stack([e.mul(radius, e.cos(angle)), e.mul(radius, e.sin(angle))], axis=1)
-    return values.reshape(-1)[skipped : skipped + draw.count].reshape(draw.shape)
+    return e.mul(radius, e.cos(angle)), e.mul(radius, e.sin(angle))
 
 
 def integers(

@@ -7,10 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from samebits.reference import Tensor, ops
+from samebits.reference import Tensor, ops, random
 from samebits.reference.engines.soft import ELEMENTARY
 from samebits.reference.native.memory import Array
-from samebits.verify.bench.measuring import NUMPY, OURS, TORCH, Goal, Work, optional_torch
+from samebits.verify.bench.measuring import (
+    NUMPY,
+    OURS,
+    TORCH,
+    Contest,
+    Goal,
+    Subject,
+    Work,
+    optional_torch,
+)
 
 _FLAT = (1 << 20,)
 _POSITIVE_ONLY = ("log", "log1p", "rsqrt", "sqrt", "pow")
@@ -146,6 +155,21 @@ def _functions() -> Iterator[Row]:
             yield replace(row, name=f"{name}, backward", backward=True, is_correctly_rounded=False)
 
 
+def _dropout() -> dict[str, Work]:
+    x = np.ones(_FLAT, np.float32)
+    works: dict[str, Work] = {OURS: partial(ops.dropout, x, 0.1, 0)}
+    if torch := optional_torch():
+        works[f"{TORCH}'s dropout"] = partial(torch.dropout, torch.tensor(x), 0.1, True)
+    return works
+
+
+def _normal() -> dict[str, Work]:
+    works: dict[str, Work] = {OURS: partial(random.normal, _FLAT, seed=0)}
+    if torch := optional_torch():
+        works[f"{TORCH}'s randn"] = partial(torch.randn, _FLAT)
+    return works
+
+
 def _their_norm(name: str, eps: float, torch: Any, x: Any, *affine: Any) -> Any:
     return getattr(torch.nn.functional, name)(x, x.shape[-1:], *affine, eps=eps)
 
@@ -224,7 +248,8 @@ def _attentions() -> Iterator[Row]:
         yield from _both_ways(Row(name, [q, k, k], ours, None, theirs, goal=Goal(2.5)))
 
 
-def rows() -> Iterator[Row]:
+def rows() -> Iterator[Subject]:
     families = _products, _arithmetic, _functions, _norms, _probabilities, _convolutions
     for family in (*families, _attentions):
         yield from family()
+    yield from (Contest("dropout", _dropout), Contest("random.normal", _normal))
