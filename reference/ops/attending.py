@@ -26,16 +26,21 @@ _MINUS_INFINITY = 0xFF80_0000
 SCORES_AT_ONCE = 1 << 18  # Beyond this, each key head takes its turn, to stay in the cache.
 
 
+@lru_cache(maxsize=64)
+def _require_heads(q: Shape, k: Shape, v: Shape) -> None:
+    got = f"got q {q}, k {k} and v {v}"
+    if not len(q) == len(k) >= 2 or q[:-3] != k[:-3]:
+        raise ValueError(f"each must be [..., heads, positions, features], of one batch; {got}")
+    if k[:-1] != v[:-1] or q[-1] != k[-1] or q[-1] == 0:
+        raise ValueError(f"k needs the features of q, and the heads and positions of v; {got}")
+    if q[:-2] != k[:-2] and (k[-3] == 0 or q[-3] % k[-3]):
+        raise ValueError(f"the heads of q must be a multiple of those of k; {got}")
+
+
 def _attention_shape(
     q: Shaped, k: Shaped, v: Shaped, mask: Shaped | None, causal: bool, scale: float | None
 ) -> Inferred:
-    got = f"got q {q.shape}, k {k.shape} and v {v.shape}"
-    if not len(q.shape) == len(k.shape) >= 2 or q.shape[:-3] != k.shape[:-3]:
-        raise ValueError(f"each must be [..., heads, positions, features], of one batch; {got}")
-    if k.shape[:-1] != v.shape[:-1] or q.shape[-1] != k.shape[-1] or q.shape[-1] == 0:
-        raise ValueError(f"k needs the features of q, and the heads and positions of v; {got}")
-    if q.shape[:-2] != k.shape[:-2] and (k.shape[-3] == 0 or q.shape[-3] % k.shape[-3]):
-        raise ValueError(f"the heads of q must be a multiple of those of k; {got}")
+    _require_heads(q.shape, k.shape, v.shape)
     scores = (*q.shape[:-1], k.shape[-2])
     if mask is not None and common_shape(mask.shape, scores) != scores:
         raise ValueError(f"a mask of shape {mask.shape} does not fit the scores, {scores}")

@@ -68,8 +68,9 @@ def _linear_shape(x: Shaped, weight: Shaped, bias: Shaped | None) -> Inferred:
 def linear(e: Engine, x: Operand, weight: Operand, bias: Operand = None) -> Traced:
     """x @ weight.T + bias. The weight's gradient is one product over all the rows of x."""
     shape, count, outputs = x.shape, math.prod(x.shape[:-1]), len(weight)
-    rows = x.reshape(count, shape[-1])
-    y = e.matmul(rows, weight.T).reshape(*shape[:-1], outputs)
+    rows = x if x.ndim == 2 else x.reshape(count, shape[-1])
+    y = e.matmul(rows, weight.T)
+    y = y if x.ndim == 2 else y.reshape(*shape[:-1], outputs)
     return y if bias is None else e.add(y, bias), (
         lambda e, g: e.matmul(g.reshape(count, outputs), weight).reshape(shape),
         lambda e, g: e.matmul(g.reshape(count, outputs).T, rows),

@@ -5,17 +5,19 @@ are held at once grow with the keys alone. Each query's visible scores are close
 """
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from samebits.reference.dtypes import FLOAT32, INT64
 from samebits.reference.engines.base import MATMUL_BLOCK
-from samebits.reference.engines.fast import chains, probability, scalars
+from samebits.reference.engines.fast import chains, probability, scalars, thin
 from samebits.reference.engines.fast.chains import HIDDEN, padded
 from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.engines.fast.matmul import COLUMN_BLOCK, multiply_band, pack
 from samebits.reference.engines.fast.reduce import _max_block
+from samebits.reference.engines.fast.thin import FEW_ROWS
 from samebits.reference.engines.fast.tile import COLUMNS, ROWS, Matrix
 from samebits.reference.native.compiler import inline, routine
 from samebits.reference.native.instructions import (
@@ -230,6 +232,42 @@ def attend_blocks(
         chains.finish(of_y, rows, job.values, result + (head * job.queries + top) * job.values)
 
 
+@Kernel
+def attend_groups(
+    start: int,
+    stop: int,
+    sizes: Longs,
+    q: Longs,
+    k: Longs,
+    v: Longs,
+    scale: Floats,
+    result: Floats,
+    room: Floats,
+) -> None:
+    """One query for each head, which sees every key: a step of decoding.
+
+    A group's queries are the rows of a few-row product, so keys and values are read where they lie.
+    """
+    job, lives = _job(sizes), _counts()
+    keys, everything = job.keys, _Sight(0, job.keys, job.keys, 0, _NO_MASK)
+    p, z, scratch = room, room + FEW_ROWS * keys, room + (FEW_ROWS + 1) * keys
+    of_y = chains.new(scratch + FEW_ROWS * job.features, lives + FEW_ROWS, job.values, keys)
+    for group in range(start, stop):
+        for head in range(group * job.group, (group + 1) * job.group, FEW_ROWS):
+            rows, y = min(FEW_ROWS, (group + 1) * job.group - head), result + head * job.values
+            queries = _matrix(q, job, head, 1, 0)[0], q[2] >> 2, q[4] >> 2
+            own = _matrix(k, job, head, job.group, 0)
+            thin.along_columns(rows, keys, job.features, queries, own, p, keys, scratch)
+            for i in range(rows):
+                lives[i] = _normalise(p + i * keys, everything, scale[0], z)
+            own = _matrix(v, job, head, job.group, 0)
+            chains.run_whole(of_y, rows, job.values, keys, (p, keys, 1), (own[0], 1, own[1]))
+            chains.finish(of_y, rows, job.values, y)
+            for i in range(rows):
+                for j in range(0 if lives[i] else job.values):
+                    y[i * job.values + j] = np.float32(0)
+
+
 @routine
 def _pull_back(of_p: Floats, p: Floats, sight: _Sight, scale: np.float32, z: Floats) -> None:
     """z becomes the closed-up gradient of the scores, and `of_p` that of the dots."""
@@ -313,11 +351,15 @@ def serves(q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: Array, 
 
 def _operand(x: Array, batch: tuple[int, ...]) -> tuple[Any, ...]:
     """As [batch, heads, rows, columns], with a stride of 0 where it broadcasts."""
-    if x.ndim != 4 or len(batch) != 1:
-        own = (1, 1, 1, *x.shape)[-3:]
-        shared = x.size == math.prod(own)
-        x = x.reshape(1, *own) if shared else np.broadcast_to(x, batch + own).reshape(-1, *own)
-    return x, *[stride * (length > 1) for length, stride in zip(x.shape, x.strides, strict=True)]
+    if x.ndim > 3 and not (x.ndim == 4 and len(batch) == 1):
+        x = np.broadcast_to(x, batch + x.shape[-3:]).reshape(-1, *x.shape[-3:])
+    return x, *_strides(x.shape, x.strides)
+
+
+@lru_cache(maxsize=64)
+def _strides(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
+    own = [stride * (length > 1) for length, stride in zip(shape, strides, strict=True)]
+    return (0, 0, 0, *own)[-4:]
 
 
 def _prepared(
@@ -351,10 +393,12 @@ def attend(
     scale: Array,
     peaks: Array | None,
 ) -> Array:
-    if mask is None and peaks is None and q.shape[-2] == 1:
-        return _attend_once(e, q, k, v, scale).reshape(*q.shape[:-1], v.shape[-1])
     job, operands = _prepared(q, k, v, mask, causal)
     y = np.empty((*q.shape[:-1], job.values), FLOAT32)
+    is_step = mask is None and peaks is None and job.queries == 1
+    if is_step and k.strides[-1] == v.strides[-1] == 4:
+        _attend_once(e, job, operands[:3], scale, y)
+        return y
     sizes = job.keys * padded(job.values), QUERIES * chains.row_size(job.values, job.keys)
 
     def work(start: int, stop: int) -> None:
@@ -374,13 +418,16 @@ def attend(
     return y
 
 
-def _attend_once(e: FastEngine, q: Array, k: Array, v: Array, scale: Array) -> Array:
-    """A group's queries are the rows of one product, so each key is read once, where it lies."""
-    scores = e.mul(e.matmul(q.reshape(*k.shape[:-2], -1, q.shape[-1]), k.mT), scale)
-    y = e.add(e.matmul(probability.softmax(e, scores, -1), v), e.constant(0))
-    if np.isnan(y).any():  # To softmax, a query that sees nothing is undefined.
-        y[(scores.view(np.uint32) == _MINUS_INFINITY).all(-1)] = 0
-    return y
+def _attend_once(e: FastEngine, job: _Job, qkv: list[Any], scale: Array, y: Array) -> None:
+    room = (FEW_ROWS + 1) * job.keys + FEW_ROWS * (
+        job.features + chains.row_size(job.values, job.keys)
+    )
+
+    def work(start: int, stop: int) -> None:
+        attend_groups(start, stop, tuple(job), *qkv, scale, y, np.empty(room, FLOAT32))
+
+    groups = y.size // (job.group * job.values)
+    e.share(work, groups, groups * job.keys * (job.features + job.values) // 2)
 
 
 def gradients(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samebits.reference.engines.base import MATMUL_BLOCK
-from samebits.reference.engines.fast import scalars
+from samebits.reference.engines.fast import scalars, thin
 from samebits.reference.engines.fast.matmul import multiply_band, pack
 from samebits.reference.engines.fast.tile import COLUMNS, ROWS, Matrix
 from samebits.reference.native.compiler import inline, routine
@@ -75,14 +75,14 @@ def clear(chains: Chains, rows: int) -> None:
 
 
 @inline
-def _end_block(totals: Floats, width: int, earlier: int) -> None:
+def _end_block(totals: Floats, n: int, width: int, earlier: int) -> None:
     """The totals become a subtree. There is one already for each set bit of `earlier`."""
     level = 0
     while earlier >> level & 1:
-        for j in range(width):
+        for j in range(n):
             totals[j] = totals[(1 + level) * width + j] + totals[j]
         level += 1
-    for j in range(width):
+    for j in range(n):
         totals[(1 + level) * width + j], totals[j] = totals[j], _ZERO
 
 
@@ -94,7 +94,7 @@ def _one_by_one(
     for k in range(depth):
         if float_bits(marks[k * along]) != _HIDDEN_BITS:
             if count and count % MATMUL_BLOCK == 0:
-                _end_block(totals, chains.width, count // MATMUL_BLOCK - 1)
+                _end_block(totals, chains.width, chains.width, count // MATMUL_BLOCK - 1)
             factor, count = a[k * along], count + 1
             for first in range(0, chains.width, COLUMNS):
                 terms, own = b + (first * size + k * COLUMNS), totals + first
@@ -148,6 +148,21 @@ def advance(
                 for row in range(i, i + rows):
                     at = row * across + k * along
                     _one_by_one(chains, row, depth, source + at, marks + at, along, panels, b.depth)
+
+
+@routine
+def run_whole(chains: Chains, rows: int, n: int, depth: int, a: Matrix, b: Matrix) -> None:
+    """From the start, for a few rows with no hidden term, and a b whose rows are contiguous."""
+    for k in range(0, depth, MATMUL_BLOCK):
+        for row in range(rows):
+            if k:
+                _end_block(
+                    chains.totals + row * chains.stride, n, chains.width, k // MATMUL_BLOCK - 1
+                )
+            chains.counts[row] = depth
+        left, right = (a[0] + k * a[2], a[1], a[2]), (b[0] + k * b[2], b[1], b[2])
+        steps = min(MATMUL_BLOCK, depth - k)
+        thin.along_rows(rows, n, steps, left, right, chains.totals, chains.stride, chains.totals)
 
 
 @routine
