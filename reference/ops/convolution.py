@@ -4,6 +4,8 @@ import math
 
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import Engine
+from samebits.reference.engines.fast import depthwise
+from samebits.reference.engines.fusion import fused
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.op import Inferred, Operand, Shape, Shaped, Traced, op
 from samebits.reference.ops.rules import integer
@@ -41,59 +43,72 @@ def _matrices(x: Array, rows: int, columns: int) -> Array:
 
 
 class Convolution:
-    """For images and filters of these shapes. No chunk cuts a chain: none is along a summed axis."""
+    """For images and filters of these shapes."""
 
     def __init__(
         self, x: Shape, weight: Shape, stride: Pair, padding: Pair, dilation: Pair, groups: int
     ) -> None:
-        self._windows, self._weight = Windows(x, weight[2:], stride, padding, dilation), weight
-        self._images = (x[0], groups, weight[1], *x[2:])
-        self._filters = (groups, weight[0] // groups, weight[1], math.prod(weight[2:]))
-        self._outputs = (x[0], groups, weight[0] // groups, math.prod(self._windows.grid))
+        self.windows, self.weight = Windows(x, weight[2:], stride, padding, dilation), weight
+        self.images = (x[0], groups, weight[1], *x[2:])
+        self.filters = (groups, weight[0] // groups, weight[1], math.prod(weight[2:]))
+        self.outputs = (x[0], groups, weight[0] // groups, math.prod(self.windows.grid))
 
     def forward(self, e: Engine, x: Array, weight: Array) -> Array:
-        windows, images, filters = (
-            self._windows,
-            x.reshape(self._images),
-            weight.reshape(self._filters),
-        )
-
-        def products(image: slice, group: slice) -> Array:
-            seen = unfolded(e, windows, images[image, group], False)
-            return e.matmul(_matrices(filters[group], 1, 2), _matrices(seen, 2, 5))
-
-        y = in_chunks(products, self._outputs, 2, weight.shape[1] * windows.footprint)
-        return y.reshape(len(x), len(weight), *windows.grid)
+        return _forward(e, self, x, weight)
 
     def input_gradient(self, e: Engine, g: Array, weight: Array) -> Array:
-        windows, filters, by_group = (
-            self._windows,
-            weight.reshape(self._filters),
-            g.reshape(self._outputs),
-        )
-
-        def folded(image: slice, group: slice, channel: slice) -> Array:
-            taps = filters[group, :, channel]
-            shares = e.matmul(_matrices(taps, 1, 2).mT, by_group[image, group])
-            shape = (*shares.shape[:2], taps.shape[2], *windows.kernel, *windows.grid)
-            return windows.fold(e, shares.reshape(shape))
-
-        return in_chunks(folded, self._images, 3, windows.footprint).reshape(windows.shape)
+        return _of_input(e, self, g, weight)
 
     def weight_gradient(self, e: Engine, g: Array, x: Array) -> Array:
-        (groups, outputs, channels, area), windows = self._filters, self._windows
-        images = x.reshape(self._images)
-        by_filter = g.swapaxes(0, 1).reshape(groups, outputs, len(x) * self._outputs[3])
+        return _of_weight(e, self, g, x)
 
-        def chains(group: slice, channel: slice) -> Array:
-            seen = unfolded(e, windows, images[:, group, channel], True)
-            sums = e.matmul(by_filter[group], _matrices(seen, 1, 4).mT)
-            return sums.reshape(len(seen), outputs, seen.shape[1], area).swapaxes(1, 2)
 
-        # A chunk may be as large as g, which each of them reads: thinner products are slow.
-        shape = (groups, channels, outputs, area)
-        by_channel = in_chunks(chains, shape, 2, len(x) * windows.footprint, room=g.size)
-        return by_channel.swapaxes(1, 2).reshape(self._weight)
+# No chunk cuts a chain: each is along axes that its product does not sum over.
+@fused(depthwise.convolve, depthwise.serves)
+def _forward(e: Engine, shapes: Convolution, x: Array, weight: Array) -> Array:
+    windows, images, filters = (
+        shapes.windows,
+        x.reshape(shapes.images),
+        weight.reshape(shapes.filters),
+    )
+
+    def products(image: slice, group: slice) -> Array:
+        seen = unfolded(e, windows, images[image, group], False)
+        return e.matmul(_matrices(filters[group], 1, 2), _matrices(seen, 2, 5))
+
+    y = in_chunks(products, shapes.outputs, 2, weight.shape[1] * windows.footprint)
+    return y.reshape(len(x), len(weight), *windows.grid)
+
+
+@fused(depthwise.input_gradient, depthwise.serves_input)
+def _of_input(e: Engine, shapes: Convolution, g: Array, weight: Array) -> Array:
+    windows = shapes.windows
+    filters, by_group = weight.reshape(shapes.filters), g.reshape(shapes.outputs)
+
+    def folded(image: slice, group: slice, channel: slice) -> Array:
+        taps = filters[group, :, channel]
+        shares = e.matmul(_matrices(taps, 1, 2).mT, by_group[image, group])
+        shape = (*shares.shape[:2], taps.shape[2], *windows.kernel, *windows.grid)
+        return windows.fold(e, shares.reshape(shape))
+
+    return in_chunks(folded, shapes.images, 3, windows.footprint).reshape(windows.shape)
+
+
+@fused(depthwise.weight_gradient, depthwise.serves)
+def _of_weight(e: Engine, shapes: Convolution, g: Array, x: Array) -> Array:
+    (groups, outputs, channels, area), windows = shapes.filters, shapes.windows
+    images = x.reshape(shapes.images)
+    by_filter = g.swapaxes(0, 1).reshape(groups, outputs, len(x) * shapes.outputs[3])
+
+    def chains(group: slice, channel: slice) -> Array:
+        seen = unfolded(e, windows, images[:, group, channel], True)
+        sums = e.matmul(by_filter[group], _matrices(seen, 1, 4).mT)
+        return sums.reshape(len(seen), outputs, seen.shape[1], area).swapaxes(1, 2)
+
+    # A chunk may be as large as g, which each of them reads: thinner products are slow.
+    shape = (groups, channels, outputs, area)
+    by_channel = in_chunks(chains, shape, 2, len(x) * windows.footprint, room=g.size)
+    return by_channel.swapaxes(1, 2).reshape(shapes.weight)
 
 
 @op(_conv2d_shape)

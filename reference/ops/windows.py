@@ -66,7 +66,7 @@ class Windows:
             raise ValueError(f"a window of {self._span} exceeds the padded image, {self._padded}")
         self.grid = tuple((self._padded[a] - self._span[a]) // self._stride[a] + 1 for a in (0, 1))
         settings = shape[2:], self.kernel, self.grid, self._stride, self._dilation, self._padding
-        self.axes = tuple(zip(*settings, strict=True))  # Those of the rows, and of the columns.
+        self.sides = tuple(map(kernels.Side, *settings))  # Down, and across.
         self.is_pointwise = self.kernel == self._stride == [1, 1] and not any(self._padding)
         # The most elements that one channel of one image takes, unfolded or padded.
         self.footprint = max(math.prod([*self.kernel, *self.grid]), math.prod(self._padded))

@@ -126,6 +126,8 @@ def test_attention_holds_no_square_of_scores():
         ((8, 30), (3, 2), {"stride": 3, "dilation": (2, 5), "padding": (0, 9)}),
         ((1, 1), (3, 3), {"padding": 5, "dilation": 4}),
         ((4, 17), (1, 1), {}),
+        ((4, 17), (1, 1), {"stride": (10**9, 5)}),
+        ((70, 61), (2, 1), {}),  # The weight's chains have four blocks, which end within rows.
         ((4, 17), (4, 17), {}),
     ],
 )
@@ -133,8 +135,10 @@ def test_attention_holds_no_square_of_scores():
 def test_conv2d(image, kernel, options, groups, outputs):
     x = random.normal((3, 4, *image[::-1]), seed=1).mT
     weight = random.normal((outputs, 4 // groups, *kernel), seed=2)
-    x[0, 1, 0, 0], x[1, 1, -1, -1], x[2], weight[-1, 0, 0, 0] = np.nan, np.inf, -0.0, -np.inf
-    assert_engines_agree("conv2d", Case(x, weight, None, groups=groups, **options))
+    x[0, 1, 0, 0], x[1, 1, -1, -1], x[2], weight[0] = np.nan, np.inf, -0.0, -0.0
+    for odd in (1e-45, -np.inf):
+        weight[-1, 0, 0, 0] = odd
+        assert_engines_agree("conv2d", Case(x, weight, None, groups=groups, **options))
 
 
 @pytest.mark.parametrize("shape", [(8, 600), (601, 9), (70, 131), (3, 67, 2, 23), (7, 4099)])
@@ -155,7 +159,7 @@ def test_rope(layout, n, shape):
     assert_engines_agree("rope", Case(x, random.integers(-9, 10**6, shape, seed=1), layout=layout))
 
 
-@pytest.mark.parametrize(("keys", "group"), [(1, 1), (7, 3), (67, 8), (4099, 2)])
+@pytest.mark.parametrize(("keys", "group"), [(1, 1), (7, 3), (67, 8), (4099, 2), (12300, 1)])
 def test_attention_of_one_query(keys, group):
     q = random.normal((4 * group, 1, 18), seed=1)
     k, v = random.normal((2, 4, keys + 5, 18), seed=2)[:, :, :keys]

@@ -1,126 +1,175 @@
 """Schedules of laying windows out and of adding them back, whose recipes are in `ops/windows.py`.
 
-Neither makes a padded copy: for each tap, the windows that reach the image are a rectangle.
+Each plane of an image is first spread out: padded, and parted into one phase for each remainder of
+its rows and columns by the strides. What one tap sees is then a rectangle of adjacent elements.
 """
 
 import math
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
-from samebits.reference.dtypes import FLOAT32
+from samebits.reference.dtypes import FLOAT32, INT64
 from samebits.reference.engines.fast.engine import FastEngine
-from samebits.reference.native.compiler import builtin, inline
+from samebits.reference.native.compiler import builtin, inline, routine
 from samebits.reference.native.instructions import FLOAT, canonical, copy_floats
 from samebits.reference.native.kernel import Kernel
 from samebits.reference.native.memory import Array, Floats, Longs
 from samebits.reference.native.transposing import contiguous
 
-_LENGTH, _TAPS, _GRID, _STRIDE, _DILATION, _PADDING = range(6)  # Places in an axis.
-_RUN = 8
-_ZERO = np.float32(0)
+RUN = 8  # Elements moved at once. LLVM's own vector loops take too long to start, for short rows.
+AREA, SIZE, PITCH, STEP, ROWS, COLUMNS, TAPS, RUNS, TABLES = range(9)  # Places in a plan.
+
+
+class Side(NamedTuple):
+    """How windows slide along one axis."""
+
+    length: int
+    taps: int
+    grid: int
+    stride: int
+    dilation: int
+    padding: int
+
+
+@lru_cache(maxsize=64)
+def plan_for(down: Side, across: Side) -> Array:
+    """A plane's area, its size and row pitch when spread out, the stride across, and the grid.
+
+    Then the counts of two tables, and those: where each tap's rectangle starts, and for each run
+    of a row in one phase, where it starts in the plane, where when spread out, and its length.
+    """
+    tall, wide = (side.stride if side.grid > 1 else 1 for side in (down, across))
+    height = -(-(down.length + 2 * down.padding) // tall)
+    pitch = -(-(across.length + 2 * across.padding) // wide)
+
+    def place(rows: Array, columns: Array) -> Array:
+        phases = rows[:, None] % tall * wide + columns % wide
+        found: Array = (phases * height + rows[:, None] // tall) * pitch + columns // wide
+        return found
+
+    taps = place(*(np.array([i * s.dilation for i in range(s.taps)]) for s in (down, across)))
+    rows, firsts = np.arange(down.length), np.arange(min(wide, across.length))
+    spread = place(rows + down.padding, firsts + across.padding)
+    lengths = np.broadcast_to(-((firsts - across.length) // wide), spread.shape)
+    runs = np.stack([rows[:, None] * across.length + firsts, spread, lengths], -1)
+    sizes = down.length * across.length, tall * wide * height * pitch, pitch, wide
+    head = *sizes, down.grid, across.grid, taps.size, spread.size
+    return np.concatenate([head, taps.ravel(), runs.ravel()]).astype(INT64)
 
 
 @inline
-def _reach(axis: Longs, tap: int) -> tuple[int, int, int]:
-    """The first window whose tap is in the image, the count of those, and where the first's is."""
-    offset, stride = tap * axis[_DILATION] - axis[_PADDING], axis[_STRIDE]
-    first = min(max(stride - 1 - offset, 0) // stride, axis[_GRID])
-    stop = min(max(axis[_LENGTH] - offset + stride - 1, 0) // stride, axis[_GRID])
-    return first, max(stop - first, 0), offset + first * stride
-
-
-@inline
-def _clear(x: Floats, count: int) -> None:
+def clear(x: Floats, count: int) -> None:
     for i in range(count):
-        x[i] = _ZERO
+        x[i] = np.float32(0)
 
 
 @inline
-def _copy(target: Floats, source: Floats, stride: int, count: int) -> None:
-    if stride == 1 and count >= _RUN:  # Rows are short, so the last vector overlaps.
-        for i in range(0, count - _RUN, _RUN):
-            copy_floats(target + i, source + i, _RUN)
-        copy_floats(target + (count - _RUN), source + (count - _RUN), _RUN)
-    elif stride == 2:  # As a constant, it vectorises.
+def copy_run(target: Floats, source: Floats, count: int) -> None:
+    if count < RUN:
         for i in range(count):
-            target[i] = source[2 * i]
-    else:
-        for i in range(count):
-            target[i] = source[i * stride]
-
-
-@Kernel
-def unfold_planes(
-    start: int, stop: int, down: Longs, across: Longs, inner: int, count: int, x: Floats, y: Floats
-) -> None:
-    """[inner, count, height, width] to [count, taps, taps, inner, *grid]."""
-    width, columns, places = across[_LENGTH], across[_GRID], down[_GRID] * across[_GRID]
-    for plane in range(start, stop):
-        for i in range(down[_TAPS]):
-            top, rows, row = _reach(down, i)
-            for j in range(across[_TAPS]):
-                left, n, column = _reach(across, j)
-                tap = (plane * down[_TAPS] + i) * across[_TAPS] + j
-                for image in range(inner):
-                    source = x + (((image * count + plane) * down[_LENGTH] + row) * width + column)
-                    target = y + (tap * inner + image) * places
-                    _clear(target, places if rows * n < places else 0)
-                    for r in range(rows):
-                        run = source + r * down[_STRIDE] * width
-                        _copy(target + ((top + r) * columns + left), run, across[_STRIDE], n)
-
-
-@Kernel
-def fold_planes(start: int, stop: int, down: Longs, across: Longs, x: Floats, y: Floats) -> None:
-    width, columns, stride = across[_LENGTH], across[_GRID], across[_STRIDE]
-    area, places = down[_LENGTH] * width, down[_GRID] * columns
-    for plane in range(start, stop):
-        image = y + plane * area
-        _clear(image, area)
-        for i in range(down[_TAPS] - 1, -1, -1):
-            top, rows, row = _reach(down, i)
-            for j in range(across[_TAPS] - 1, -1, -1):
-                left, n, column = _reach(across, j)
-                tap = (plane * down[_TAPS] + i) * across[_TAPS] + j
-                for r in range(rows):
-                    shares = x + (tap * places + (top + r) * columns + left)
-                    _add(image + ((row + r * down[_STRIDE]) * width + column), stride, shares, n)
-        for index in range(area):
-            image[index] = canonical(image[index])
-
-
-@inline
-def _add(totals: Floats, stride: int, terms: Floats, count: int) -> None:
-    done = count - count % _RUN if stride == 1 else 0
-    for i in range(0, done, _RUN):
-        _add_run(totals + i, terms + i)
-    for i in range(done, count):
-        totals[i * stride] += terms[i]
+            target[i] = source[i]
+        return
+    for first in range(0, count, RUN):
+        i = min(first, count - RUN)  # The last overlaps the one before it.
+        copy_floats(target + i, source + i, RUN)
 
 
 @builtin(type(None), Floats, Floats)
 def _add_run(builder: Any, totals: Any, terms: Any) -> None:
-    """LLVM's own vector loops take too long to start, for rows so short."""
-    home, source = (
-        builder.bitcast(p, ir.VectorType(FLOAT, _RUN).as_pointer()) for p in (totals, terms)
-    )
-    builder.store(
-        builder.fadd(builder.load(home, align=4), builder.load(source, align=4)), home, align=4
-    )
+    vector = ir.VectorType(FLOAT, RUN).as_pointer()
+    home, source = (builder.bitcast(pointer, vector) for pointer in (totals, terms))
+    total = builder.fadd(builder.load(home, align=4), builder.load(source, align=4))
+    builder.store(total, home, align=4)
+
+
+@routine
+def spread_out(spread: Floats, plane: Floats, plan: Longs) -> None:
+    """The padding is left as it is."""
+    step = plan[STEP]
+    for number in range(plan[RUNS]):
+        run = plan + (TABLES + plan[TAPS] + 3 * number)
+        source, target = plane + run[0], spread + run[1]
+        if step == 1:
+            copy_run(target, source, run[2])
+        else:
+            for i in range(run[2]):
+                target[i] = source[i * step]
+
+
+@routine
+def take_back(plane: Floats, spread: Floats, plan: Longs) -> None:
+    """From totals, whose NaNs it makes canonical."""
+    step = plan[STEP]
+    for number in range(plan[RUNS]):
+        run = plan + (TABLES + plan[TAPS] + 3 * number)
+        source, target = spread + run[1], plane + run[0]
+        if step == 1:
+            copy_run(target, source, run[2])
+        else:
+            for i in range(run[2]):
+                target[i * step] = source[i]
+    for i in range(plan[AREA]):
+        plane[i] = canonical(plane[i])
+
+
+@Kernel
+def unfold_planes(
+    start: int, stop: int, plan: Longs, inner: int, count: int, x: Floats, y: Floats, spread: Floats
+) -> None:
+    """[inner, count, height, width] to [count, taps, inner, *grid]."""
+    pitch, rows, columns, taps = plan[PITCH], plan[ROWS], plan[COLUMNS], plan[TAPS]
+    for plane in range(start, stop):
+        for image in range(inner):
+            spread_out(spread, x + (image * count + plane) * plan[AREA], plan)
+            for tap in range(taps):
+                source = spread + plan[TABLES + tap]
+                target = y + ((plane * taps + tap) * inner + image) * rows * columns
+                for row in range(rows):
+                    copy_run(target + row * columns, source + row * pitch, columns)
+
+
+@Kernel
+def fold_planes(start: int, stop: int, plan: Longs, x: Floats, y: Floats, spread: Floats) -> None:
+    pitch, rows, columns, taps = plan[PITCH], plan[ROWS], plan[COLUMNS], plan[TAPS]
+    whole = columns - columns % RUN
+    for plane in range(start, stop):
+        clear(spread, plan[SIZE])
+        for tap in range(taps - 1, -1, -1):
+            for row in range(rows):
+                totals = spread + (plan[TABLES + tap] + row * pitch)
+                shares = x + ((plane * taps + tap) * rows + row) * columns
+                for i in range(0, whole, RUN):
+                    _add_run(totals + i, shares + i)
+                for i in range(whole, columns):
+                    totals[i] += shares[i]
+        take_back(y + plane * plan[AREA], spread, plan)
+
+
+def share_planes(
+    e: FastEngine, kernel: Kernel, planes: int, elements: int, room: int, *arguments: Any
+) -> None:
+    """The kernel's last argument is `room` zeros, of the thread's own."""
+
+    def work(start: int, stop: int) -> None:
+        kernel(start, stop, *arguments, np.zeros(room, FLOAT32))
+
+    e.share(work, planes, elements // 4)
 
 
 def unfold(e: FastEngine, windows: Any, x: Array, by_channel: bool) -> Array:
     inner, planes = (x.shape[:1], x.shape[1:-2]) if by_channel else ((), x.shape[:-2])
     y = np.empty((*planes, *windows.kernel, *inner, *windows.grid), FLOAT32)
-    arguments = *windows.axes, math.prod(inner), math.prod(planes), contiguous(x), y
-    e.share(lambda *some: unfold_planes(*some, *arguments), math.prod(planes), y.size // 3)
+    plan, count = plan_for(*windows.sides), math.prod(planes)
+    arguments = plan, math.prod(inner), count, contiguous(x), y
+    share_planes(e, unfold_planes, count, y.size, plan[SIZE], *arguments)
     return y
 
 
 def fold(e: FastEngine, windows: Any, shares: Array) -> Array:
     y = np.empty((*shares.shape[:-4], *windows.shape[2:]), FLOAT32)
-    arguments, planes = (*windows.axes, contiguous(shares), y), math.prod(shares.shape[:-4])
-    e.share(lambda *some: fold_planes(*some, *arguments), planes, shares.size // 2)
+    plan, planes = plan_for(*windows.sides), math.prod(shares.shape[:-4])
+    share_planes(e, fold_planes, planes, shares.size, plan[SIZE], plan, contiguous(shares), y)
     return y
