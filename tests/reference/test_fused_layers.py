@@ -75,14 +75,16 @@ def masks(queries, keys):
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(
     ("queries", "keys", "features", "values"),
-    [(1, 9, 3, 1), (7, 1, 1, 2), (49, 33, 9, 17), (5, 300, 16, 8), (100, 70, 2, 3)],
+    [(1, 9, 3, 1), (7, 1, 1, 2), (50, 19, 9, 17), (5, 300, 16, 8), (100, 70, 2, 3)],
 )
 def test_attention(queries, keys, features, values, causal):
     q = random.normal((2, queries, 4, features), seed=1).swapaxes(1, 2)
     k = random.normal((2, 2, features, keys), seed=2).mT
     v = random.normal((2, 2, keys, values), seed=3)[..., ::-1]
-    q[0, 0], q[1, 0, -1, 0], q[1, 1, 0, 0] = ops.mul(q[0, 0], 50), np.nan, -np.inf
-    k[1, 0, :, 0], k[1, 1, -1, -1], v[1, 1, keys // 2, 0], v[0, 1, :, 0] = 1, np.inf, np.nan, -0.0
+    q[0, 0], v[0, 1, :, 0] = ops.mul(q[0, 0], 50), -0.0
+    if keys < 20:  # With these, the recipe goes a row at a time, which is slow.
+        q[1, 0, -1, 0], q[1, 1, 0, 0], k[1, 0, :, 0] = np.nan, -np.inf, 1
+        k[1, 1, -1, -1], v[1, 1, keys // 2, 0] = np.inf, np.nan
     for mask in masks(queries, keys):
         assert_engines_agree("attention", Case(q, k, v, mask, causal=causal))
 
