@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from samebits.verify import bench
+from samebits.verify import bench, report
 from samebits.verify.bench import growth, measuring, memory, peers, steps, table
 from samebits.verify.cli import main
 
@@ -41,6 +41,9 @@ def test_ratios_reach_the_terminal_the_tsv_and_the_page(tmp_path, capsys):
         assert float(row["low"]) <= float(row["ratio"]) <= float(row["high"])
     assert (tmp_path / "reports" / "bench.html").read_text().count("<td>matmul 256</td>") == 4
     assert sorted(row["goal"] for row in rows) == ["", "", "1.1", "1.1"]
+    for folder, is_linked in (("reports", True), ("elsewhere", False)):
+        page = report.write(tmp_path / folder, [], full=False, strict=False)
+        assert ('href="bench.html"' in page.read_text()) == is_linked
 
 
 def test_the_goal_is_held_against_the_faster_peer():

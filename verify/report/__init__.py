@@ -44,7 +44,8 @@ def write(folder: Path, results: Iterable[Result], *, full: bool, strict: bool) 
     }
     write_atomically(folder / "gates.json", json.dumps(data, indent=1, allow_nan=False) + "\n")
     write_atomically(folder / "junit.xml", junit.render(ordered, tally))
-    write_atomically(folder / "index.html", page.render(ordered, tally, data))
+    shown = data | {"has_bench": (folder / "bench.html").is_file()}
+    write_atomically(folder / "index.html", page.render(ordered, tally, shown))
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(summary).open("a", encoding="utf-8") as file:
             file.write(markdown.render(ordered, tally, left_out))
