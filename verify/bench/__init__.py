@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
 
-from samebits.verify.bench import growth, peers, steps, table
+from samebits.verify.bench import growth, modes, peers, steps, table
 from samebits.verify.bench.measuring import LEAST_ROUNDS, MOST_ROUNDS, Subject, measure
 from samebits.verify.bench.peers import Row
 
@@ -22,7 +22,7 @@ def measurements(threads: Sequence[int] = (1,)) -> list[tuple[str, Callable[[], 
     """Each row's name and measurement, once for each count of threads that the row can use."""
     from samebits.verify.bench import memory  # Its processes run it as a script.
 
-    subjects: list[Subject] = [*peers.rows(), *steps.rows()]
+    subjects: list[Subject] = [*peers.rows(), *steps.rows(), *modes.rows()]
     found: list[tuple[str, Callable[[], Measured]]] = [
         (row.name, partial(measure, row, count))
         for row in subjects

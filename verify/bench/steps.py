@@ -37,7 +37,7 @@ def _our_step(parameters: Mapping[str, Tensor], logits: Callable[[], Any], targe
     return step
 
 
-def _their_step(parameters: Mapping[str, Any], logits: Callable[[], Any], targets: Array) -> Work:
+def their_step(parameters: Mapping[str, Any], logits: Callable[[], Any], targets: Array) -> Work:
     torch = optional_torch()
     optimizer, labels = torch.optim.AdamW(parameters.values(), lr=_RATE), torch.tensor(targets)
 
@@ -83,7 +83,7 @@ def their_mlp() -> Work:
     torch, (ours, x, targets) = optional_torch(), _mlp_start()
     weights = _for_torch(ours)
     logits = partial(_mlp, torch.nn.functional, weights, torch.tensor(x))
-    return _their_step(weights, logits, targets)
+    return their_step(weights, logits, targets)
 
 
 def _llama_start() -> tuple[llama.Llama, Array, Array]:
@@ -132,7 +132,7 @@ def their_llama() -> Work:
     angles = np.arange(LLAMA.context)[:, None, None] * frequencies
     cos, sin = (torch.tensor(f(angles).astype(np.float32)) for f in (np.cos, np.sin))
     logits = partial(_their_llama, torch, weights, torch.tensor(tokens), cos, sin)
-    return _their_step(weights, logits, targets)
+    return their_step(weights, logits, targets)
 
 
 def _adamw_start() -> tuple[dict[str, Tensor], list[Array]]:
