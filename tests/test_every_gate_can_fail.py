@@ -4,7 +4,18 @@ import fnmatch
 
 import numpy as np
 import pytest
-from faults import after, auditing, flipped, graphs, kernels, llama, recording, traces, training
+from faults import (
+    after,
+    auditing,
+    exact,
+    flipped,
+    graphs,
+    kernels,
+    llama,
+    recording,
+    traces,
+    training,
+)
 
 from samebits.reference import f32, random
 from samebits.reference.engines.fast.engine import FastEngine
@@ -144,6 +155,7 @@ FAULTS = {
     **auditing.FAULTS,
     **llama.FAULTS,
     **traces.FAULTS,
+    **exact.FAULTS,
     **recording.FAULTS,
     "random.pieces": words_fault(lambda words, draw, first, count: words ^ np.uint32(count << 20)),
     "random.*": words_fault(lambda words, *_: words & np.uint32(0xF7FF_FFFF)),

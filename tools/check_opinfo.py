@@ -2,8 +2,8 @@
 
     python tools/check_opinfo.py [-k PATTERN] [--part 1/2] [--verbose]
 
-Each sample runs forward and, where it can, backward. It agrees, is refused, differs in a way that
-docs/exact.md lists, or is wrong. The exit status is 1 if any is wrong. It needs `expecttest`.
+Each sample runs forward and, where it can, backward. It agrees, is refused, or is wrong.
+The exit status is 1 if any is wrong. It needs `expecttest`.
 """
 
 import argparse
@@ -23,11 +23,9 @@ from samebits.verify import NotExactError, exact
 from samebits.verify.pytorch import interception
 from samebits.verify.pytorch.trials import agreement
 
-AGREES, REFUSED, LISTED, WRONG = "agree", "refused", "differ as listed", "wrong"
+AGREES, REFUSED, WRONG = "agree", "refused", "wrong"
 Trial = Callable[[Any], Any]  # From the dtype that floats are widened to, or None, to the results.
 
-# Where the contract differs from PyTorch, by the name of the OpInfo.
-_LISTED: dict[str, str] = {}
 _UNINITIALISED = ("empty*", "new_empty*", "resize_", "resize_as_")
 
 
@@ -132,8 +130,6 @@ def _judge(name: str, trial: Trial) -> tuple[str, str] | None:
         and not any(map(partial(fnmatch.fnmatch, name), _UNINITIALISED))
     ):
         problems = list(_wrong_values(ours, stock, trial))
-    if problems and name in _LISTED:
-        return LISTED, _LISTED[name]
     return (WRONG, problems[0]) if problems else (AGREES, "")
 
 

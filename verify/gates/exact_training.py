@@ -25,6 +25,7 @@ _TITLES = {
     "gpt2": "transformers' GPT-2",
     "llama": "transformers' Llama",
 }
+_QUICK = ["mlp", "cnn", "lstm"]  # transformers takes each process seconds to import.
 _LEAST_ACCURACY, _PREFIX = 0.9, 8
 
 # One step from the same weights has no history to drift by. These are about 170 and 1,700
@@ -103,7 +104,7 @@ def _digests(
     needs=(bridge.TORCH, bridge.TRANSFORMERS),
 )
 def matrix(run: Run) -> Result:
-    names = list(bridge.MODELS) if run.full else ["mlp", "cnn", "lstm"]
+    names = list(bridge.MODELS) if run.full else _QUICK
     choose = settings.available if run.full else settings.quick
     try:
         goldens = {name: store.load(f"exact.{name}").digest() for name in names}

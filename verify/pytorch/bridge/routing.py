@@ -71,6 +71,13 @@ def is_steered(op: Overload) -> bool:
     return _entry(STEERINGS, op) is not None and _entry(MAPPINGS, op) is None
 
 
+def family(op: Overload) -> str:
+    """The file of `aten/` that computes or steers it."""
+    name = _entry(MAPPINGS, op)
+    function = MAPPINGS[name].function if name else STEERINGS[str(_entry(STEERINGS, op))]
+    return function.__module__.rpartition(".")[2]
+
+
 def _mapped(op: Overload) -> Proceed | None:
     name = _entry(MAPPINGS, op)
     parameters = name and calling.parameters_for(op, MAPPINGS[name])

@@ -1,0 +1,93 @@
+"""The bridge is built as the first op of each kind is met, so these patch what it then calls."""
+
+import numpy as np
+
+from faults import after, flipped
+from samebits.reference import engines, ops, random
+from samebits.reference.engines.fast.engine import FastEngine
+from samebits.verify.gates import exact_training
+from samebits.verify.goldens import store
+
+
+def _scaled(patch, name, factor):
+    after(patch, ops, name, lambda y, *_: np.asarray(y * np.float32(factor)))
+
+
+def results_laid_out_plainly(patch, name):
+    from samebits.verify.pytorch.bridge import arrays, calling
+
+    patch.setattr(
+        calling, "_as_tensor", lambda array, *_: arrays.wrapped(np.array(array, order="C"))
+    )
+
+
+def truncated_to_bfloat16(patch, name):
+    cast = FastEngine.cast
+
+    def truncating(engine, x, dtype):
+        if x.dtype == np.float32 and dtype == "bfloat16":
+            x = np.asarray(x.view(np.uint32) & 0xFFFF_0000).view(np.float32)
+        return cast(engine, x, dtype)
+
+    patch.setattr(FastEngine, "cast", truncating)
+
+
+def binary64_let_through(patch, name):
+    from samebits.verify.pytorch.bridge import passing, routing
+
+    patch.setattr(passing, "require_computed", lambda *_: None)
+    patch.setattr(routing, "route", routing.route.__wrapped__)  # Its plans must not be kept.
+
+
+def threads_not_followed(patch, name):
+    from samebits.verify.pytorch import interception
+
+    patch.setattr(interception, "_covered", lambda thread, blocks: thread.run)
+
+
+def fused_adam_with_another_power(patch, name):
+    from samebits.verify.pytorch.bridge.aten import optimizers
+
+    patch.setattr(optimizers, "power", lambda base, step: base**step * (1 + 1e-7))
+
+
+def random_state_not_restored(patch, name):
+    import torch
+
+    patch.setattr(torch, "set_rng_state", lambda state: None)
+
+
+def one_ulp_on_the_fast_engine(patch, name):
+    after(patch, ops, "matmul", lambda y, *_: flipped(y) if engines.current().name == "fast" else y)
+
+
+def another_golden(patch, name):
+    """The runs are in other processes, so the fault is in what they are held to."""
+    patch.setattr(exact_training, "_QUICK", ["mlp"])
+    patch.setattr(
+        exact_training.settings, "quick", lambda exact: [exact_training.settings.Setting("plain")]
+    )
+    after(
+        patch,
+        store,
+        "load",
+        lambda golden, *_: store.Recording(dict([*golden.entries.items()][1:])),
+    )
+
+
+FAULTS = {
+    "exact.overloads": results_laid_out_plainly,
+    "exact.overloads_golden": one_ulp_on_the_fast_engine,
+    "exact.narrow": truncated_to_bfloat16,
+    "exact.functions": lambda patch, _: _scaled(patch, "tanh", 1 + 1e-6),
+    "exact.random": lambda patch, _: after(
+        patch, random, "normal", lambda y, *_: y * np.float32(1.2)
+    ),
+    "exact.optimizers": fused_adam_with_another_power,
+    "exact.refusals": binary64_let_through,
+    "exact.escapes": threads_not_followed,
+    "exact.matrix": another_golden,
+    "exact.*.learns": one_ulp_on_the_fast_engine,
+    "exact.*.binary64": lambda patch, _: _scaled(patch, "matmul", 1.001),
+    "exact.*.resumes": random_state_not_restored,
+}
