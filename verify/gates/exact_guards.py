@@ -50,10 +50,10 @@ def refusals(run: Run) -> Result:
                 problems.append(f"{op} ran")
             except verify.NotExactError as error:
                 problems += [f"{op} is not named in: {error}"] * (op not in str(error))
-    with warnings.catch_warnings(record=True, action="always") as heard:
-        with verify.exact(allow_inexact=True):
-            for call in inexact.values():
-                call()
+    listening = warnings.catch_warnings(record=True, action="always")
+    with listening as heard, verify.exact(allow_inexact=True):
+        for call in inexact.values():
+            call()
     listed = "".join(str(warning.message) for warning in heard)
     problems += [f"{op} was let through unlisted" for op in inexact if op not in listed]
     return judged(len(inexact), "ops", problems=problems)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -153,7 +154,7 @@ def _draws(n: int) -> dict[str, Callable[[], Any]]:
     """Each gives n values. Those of a vector are weighted, so that every element counts."""
     import torch
 
-    weights, empty = torch.tensor([1.0, 0, 7, 2, 30]), lambda *a, **k: torch.empty(n, *a, **k)
+    weights, empty = torch.tensor([1.0, 0, 7, 2, 30]), partial(torch.empty, n)
     digits = torch.tensor([25, 5, 1])
     return {
         "rand": lambda: torch.rand(n),
@@ -185,7 +186,7 @@ def _draws(n: int) -> dict[str, Callable[[], Any]]:
 
 @gate(
     "exact.random",
-    "Each random op has stock PyTorch's distribution, repeats under a seed, and does not otherwise.",
+    "Each random op has stock PyTorch's distribution, and repeats only under a seed.",
     needs=("torch",),
 )
 def random_ops(run: Run) -> Result:

@@ -122,7 +122,7 @@ def matrix(run: Run) -> Result:
         for name in names
     }
     facts = {
-        f"digests of {name}": f"{exact} in {len(ours)} settings; stock PyTorch {other} in {len(stock)}"
+        f"digests of {name}": f"{exact} in {len(ours)} settings; stock {other} in {len(stock)}"
         for name, (exact, other) in counts.items()
     }
     rows = {"golden": goldens, **ours}

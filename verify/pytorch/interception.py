@@ -70,7 +70,17 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
         # Under a mode, the ops that a kernel calls in turn would ignore lazy conjugation and
         # negation. Then `linalg.pinv` of a complex matrix, for one, is plainly wrong.
         with _exclude(_KEYS.Conjugate, False), _exclude(_KEYS.Negative, False):
-            return self._first(op, args, kwargs or {})
+            result = self._first(op, args, kwargs or {})
+        if _is_foreach_in_place(op):
+            torch.autograd.graph.increment_version(args[0])
+        return result
+
+
+@functools.cache
+def _is_foreach_in_place(op: Overload) -> bool:
+    """These leave it to their parts to tell autograd of the change, and under a mode none does."""
+    name: str = op.overloadpacket.__name__
+    return name.startswith("_foreach_") and name.endswith("_")
 
 
 _here = threading.local()

@@ -33,9 +33,14 @@ def truncated_to_bfloat16(patch, name):
 
 
 def binary64_let_through(patch, name):
+    import torch
+
     from samebits.verify.pytorch.bridge import passing, routing
 
-    patch.setattr(passing, "require_computed", lambda *_: None)
+    require = passing.require_computed
+    patch.setattr(
+        passing, "require_computed", lambda dtypes, *_: require({*dtypes} - {torch.float64})
+    )
     patch.setattr(routing, "route", routing.route.__wrapped__)  # Its plans must not be kept.
 
 

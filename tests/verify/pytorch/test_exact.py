@@ -96,7 +96,7 @@ def test_a_custom_op_is_refused():
     def halve(x: torch.Tensor) -> torch.Tensor:
         return x / 2
 
-    with exact(), pytest.raises(NotExactError, match="samebits_tests.halve"):
+    with exact(), pytest.raises(NotExactError, match=r"samebits_tests\.halve"):
         halve(torch.ones(2))
 
 
@@ -107,10 +107,13 @@ def test_another_device_is_refused():
 
 def test_what_was_let_through_is_listed_even_after_an_error():
     listing = r"aten.lgamma.default, 2 calls, first at .*test_exact.py:\d+"
-    with pytest.warns(UserWarning, match=listing), pytest.raises(KeyError):
-        with exact(allow_inexact=True):
-            assert torch.ones(1).lgamma().lgamma() == torch.inf
-            raise KeyError
+    with (
+        pytest.warns(UserWarning, match=listing),
+        pytest.raises(KeyError),
+        exact(allow_inexact=True),
+    ):
+        assert torch.ones(1).lgamma().lgamma() == torch.inf
+        raise KeyError
 
 
 def test_nothing_is_copied_on_the_way_in_or_out():
@@ -172,7 +175,7 @@ def test_autograd_still_sees_changes_in_place(change):
 def test_an_index_out_of_range_raises_on_a_later_call_too(call):
     with exact():
         call(torch.tensor([1]))
-        with pytest.raises((IndexError, RuntimeError), match="out of (bounds|range)"):
+        with pytest.raises((IndexError, RuntimeError), match=r"out of (bounds|range)"):
             call(torch.tensor([7]))
 
 

@@ -134,7 +134,9 @@ def _written_argument(op: Overload, result: Any) -> str | None:
         return None
     aliases = result.alias_info.before_set
     arguments = op._schema.arguments
-    return next(a.name for a in arguments if a.alias_info and a.alias_info.before_set == aliases)
+    return next(
+        str(a.name) for a in arguments if a.alias_info and a.alias_info.before_set == aliases
+    )
 
 
 def _reordered(value: Any, order: tuple[int, ...]) -> Any:

@@ -41,6 +41,8 @@ Real: TypeAlias = Annotated[Any, arrays.binary32]
 Stored: TypeAlias = Annotated[Any, _as_stored]
 Indices: TypeAlias = Annotated[Any, _as_int64]
 Tensor: TypeAlias = Any
+Args: TypeAlias = tuple[Any, ...]
+Keywords: TypeAlias = dict[str, Any]
 Dims: TypeAlias = int | list[int] | None
 
 
@@ -67,7 +69,7 @@ class Mapping(NamedTuple):
 
 
 # Steers a call on the tensors themselves. `compute` is the op's mapping, or else a refusal.
-Steering: TypeAlias = Callable[[Proceed, Overload, tuple[Any, ...], dict[str, Any]], Any]
+Steering: TypeAlias = Callable[[Proceed, Overload, Args, Keywords], Any]
 
 MAPPINGS: dict[str, Mapping] = {}
 STEERINGS: dict[str, Steering] = {}

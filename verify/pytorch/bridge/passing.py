@@ -23,12 +23,12 @@ _VIEWS = """
 """
 _MOVES = """
     _conj_physical _lazy_clone _pack_padded_sequence _pin_memory _reshape_copy _unsafe_index
-    _to_sparse _unsafe_view as_strided_scatter channel_shuffle clone complex conj_physical diag_embed
-    diagonal_backward diagonal_scatter embedding flip gather im2col index index_select lift
-    masked_scatter masked_scatter_backward masked_select native_channel_shuffle pixel_shuffle
+    _to_sparse _unsafe_view as_strided_scatter channel_shuffle clone complex conj_physical
+    diag_embed diagonal_backward diagonal_scatter embedding flip gather im2col index index_select
+    lift masked_scatter masked_scatter_backward masked_select native_channel_shuffle pixel_shuffle
     pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d repeat repeat_interleave
-    replication_pad1d replication_pad2d replication_pad3d roll rot90 select_backward
-    select_scatter set slice_backward slice_inverse slice_scatter take tril triu unsafe_split
+    replication_pad1d replication_pad2d replication_pad3d roll rot90 select_backward select_scatter
+    set slice_backward slice_inverse slice_scatter take tril triu unsafe_split
     unsafe_split_with_sizes
 """
 _MAKERS = """
@@ -44,8 +44,8 @@ _BITS = """
 _QUESTIONS = """
     _assert_async _assert_scalar _assert_tensor_metadata _fused_sdp_choice _has_same_storage_numel
     _is_all_true _is_any_true _local_scalar_dense _nnz _print all any bucketize count_nonzero
-    dense_dim equal is_coalesced is_pinned is_same_size is_set_to isin isinf isnan isneginf
-    isposinf nonzero nonzero_static searchsorted signbit sparse_dim sym_constrain_range
+    dense_dim equal is_coalesced is_pinned is_same_size is_set_to isin isinf isnan isneginf isposinf
+    nonzero nonzero_static searchsorted signbit sparse_dim sym_constrain_range
     sym_constrain_range_for_size
 """
 ALWAYS = names(_VIEWS, _MOVES, _MAKERS, _BITS, _QUESTIONS, *(f"{v}_copy" for v in names(_VIEWS)))
@@ -81,8 +81,8 @@ def is_integer(dtype: Any) -> bool:
 
 def holds_no_values(tensors: list[Any], named: dict[str, Any]) -> bool:
     """Whether the op works on the meta device, or makes a tensor there."""
-    device = named.get("device") or (tensors and tensors[0].device)
-    return bool(device) and device.type == "meta"
+    device = named.get("device") or (tensors[0].device if tensors else None)
+    return device is not None and bool(device.type == "meta")
 
 
 def require_plain(tensors: list[Any], named: dict[str, Any]) -> None:

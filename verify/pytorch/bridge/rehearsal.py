@@ -7,7 +7,7 @@ tensors would spare the arithmetic, but their strides and errors are not always 
 
 import math
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -46,7 +46,7 @@ class Layout(NamedTuple):
         return tuple(sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis]))
 
 
-def signature(value: Any, with_numbers: bool) -> Hashable:
+def signature(value: Any, with_numbers: bool) -> Any:
     """All of an argument that the results' layout can depend on."""
     if isinstance(value, torch.Tensor):
         is_plain = value.is_cpu and value.layout is torch.strided and not value.is_nested

@@ -3,6 +3,7 @@
 Stock PyTorch in binary64 gives the values, and in the call's own dtype everything else.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -68,15 +69,15 @@ def _dense(value: Any) -> Any:
 def excess(ours: Any, wanted: Any, least_scale: float = 0.0) -> float:
     """The largest error of one result, as a share of its bound. Non-finite values must match."""
     if not isinstance(ours, torch.Tensor | float):
-        return 0.0 if ours == wanted else torch.inf
+        return 0.0 if ours == wanted else math.inf
     ours, wanted = _dense(ours), _dense(wanted)
     if ours.shape != wanted.shape:
-        return torch.inf
+        return math.inf
     if not ours.is_floating_point() or not ours.numel():
-        return 0.0 if torch.equal(ours, wanted.to(ours.dtype)) else torch.inf
+        return 0.0 if torch.equal(ours, wanted.to(ours.dtype)) else math.inf
     rounded, form = wanted.to(ours.dtype), torch.finfo(ours.dtype)
     is_same = (ours == rounded) | (ours.isnan() & rounded.isnan())
     scale = float(rounded.double().nan_to_num(0, 0, 0).abs().max())
     bound = ROUNDINGS.get(ours.dtype, 1) * form.eps * max(scale, least_scale, form.tiny)
     errors = (ours.double() - wanted.double()).abs().nan_to_num(torch.inf, torch.inf)
-    return float(errors.masked_fill(is_same, 0).max()) / bound
+    return float(errors.masked_fill(is_same, 0).max() / bound)

@@ -88,9 +88,9 @@ def _sampled() -> dict[str, list[Call]]:
         result = proceed(op, args, kwargs)
         return result.zero_() if "empty" in op.name() else result  # It may become an argument.
 
-    with exact(), interception.intercepting(interception.Block(keep, keep)):
-        with warnings.catch_warnings(action="ignore"):
-            samples.run_all()
+    keeping = interception.intercepting(interception.Block(keep, keep))
+    with exact(), keeping, warnings.catch_warnings(action="ignore"):
+        samples.run_all()
     return found
 
 

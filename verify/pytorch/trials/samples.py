@@ -37,8 +37,8 @@ class Inputs:
 def _pointwise(make: Inputs) -> Iterator[Any]:
     x, y, z, p = make.normal(5, 7).T, make.normal(7, 5), make.normal(5), make.unit(7, 5)
     anywhere = """
-        asinh atan cos cosh deg2rad erf erfc exp exp2 expm1 nan_to_num rad2deg reciprocal relu sigmoid
-        sin sinc sinh tan tanh
+        asinh atan cos cosh deg2rad erf erfc exp exp2 expm1 nan_to_num rad2deg reciprocal relu
+        sigmoid sin sinc sinh tan tanh
     """
     within_one = "acos asin atanh erfinv log log10 log1p log2 logit rsqrt sqrt"
     binary = """

@@ -10,12 +10,18 @@ import torch
 from samebits.reference import ops
 from samebits.reference.dtypes import FLOAT64
 from samebits.verify.pytorch.bridge import arrays, passing
-from samebits.verify.pytorch.bridge.mapping import Real, Stored, constant, maps, steers
+from samebits.verify.pytorch.bridge.mapping import (
+    Args,
+    Keywords,
+    Real,
+    Stored,
+    constant,
+    maps,
+    steers,
+)
 from samebits.verify.pytorch.bridge.rehearsal import Layout
 from samebits.verify.pytorch.interception import Overload, Proceed
 from samebits.verify.pytorch.schemas import schema, tensors_in
-
-Args, Keywords = tuple[Any, ...], dict[str, Any]
 
 
 def _cannot_round(source: Any, target: Any) -> bool:
@@ -25,7 +31,8 @@ def _cannot_round(source: Any, target: Any) -> bool:
 
 @steers("_to_copy")
 def _convert(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
-    source, target = args[0].dtype, kwargs.get("dtype") or kwargs.get("out", args[0]).dtype
+    like: Any = kwargs.get("out", args[0])
+    source, target = args[0].dtype, kwargs.get("dtype") or like.dtype
     return op(*args, **kwargs) if _cannot_round(source, target) else compute(op, args, kwargs)
 
 
@@ -103,7 +110,7 @@ def _join(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
 def _resize(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
     tensor, size = args[:2]
     if tensor.is_cpu and tensor.layout is torch.strided:
-        arrays.make_room(tensor, math.prod(getattr(size, "shape", size)))
+        arrays.make_room(tensor, size.numel() if torch.is_tensor(size) else math.prod(size))
     return op(*args, **kwargs)
 
 

@@ -69,7 +69,8 @@ def _nll_loss_backward(
 
 @maps("mse_loss")
 def _mse_loss(x: Real, targets: Real, /, reduction: int) -> Any:
-    return ops.mse_loss(*np.broadcast_arrays(x, targets), ("none", "mean", "sum")[reduction])
+    x, targets = np.broadcast_arrays(x, targets)
+    return ops.mse_loss(x, targets, ("none", "mean", "sum")[reduction])
 
 
 @maps("mse_loss_backward")
@@ -126,8 +127,9 @@ def _bce_backward(g: Real, x: Real, targets: Real, /, weight: Real, reduction: i
 def _bce_with_logits(
     x: Real, targets: Real, /, weight: Real, pos_weight: Real, reduction: int
 ) -> Any:
+    x, targets = np.broadcast_arrays(x, targets)
     if pos_weight is None:
-        losses = ops.binary_cross_entropy_with_logits(*np.broadcast_arrays(x, targets), "none")
+        losses = ops.binary_cross_entropy_with_logits(x, targets, "none")
     else:
         if_one = ops.mul(ops.mul(pos_weight, targets), log1p_exp(ops.neg(x)))
         losses = ops.fma(ops.sub(1, targets), log1p_exp(x), if_one)

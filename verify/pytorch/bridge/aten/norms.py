@@ -120,14 +120,15 @@ def _batch_norm(
     running_var: Tensor = None,
     training: bool = False,
 ) -> Any:
-    x, running = _by_channel(x), [arrays.binary32(running_mean), arrays.binary32(running_var)]
+    x, mean, var = _by_channel(x), arrays.binary32(running_mean), arrays.binary32(running_var)
     if not training:
-        checked(ops.batch_norm, x, weight, bias, *running, eps)
-        return ops.batch_norm(x, weight, bias, *running, eps), None, None
-    if running_mean is not None:
-        moved = ops.running_stats.recipe(engines.current(), x, *running, momentum)[0]
-        arrays.store(running_mean, moved[0])
-        arrays.store(running_var, moved[1])
+        checked(ops.batch_norm, x, weight, bias, mean, var, eps)
+        return ops.batch_norm(x, weight, bias, mean, var, eps), None, None
+    if mean is not None:
+        checked(ops.running_stats, x, mean, var, momentum)
+        mean, var = ops.running_stats(x, mean, var, momentum)
+        arrays.store(running_mean, mean)
+        arrays.store(running_var, var)
     weight, bias = _shaped(weight, x.shape[1], 1), _shaped(bias, x.shape[1], 1)
     return _normalised(x, (0, 2), weight, bias, eps)
 

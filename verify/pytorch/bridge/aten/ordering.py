@@ -5,11 +5,9 @@ from typing import Any
 import torch
 
 from samebits.verify.pytorch.bridge import passing
-from samebits.verify.pytorch.bridge.mapping import steers
+from samebits.verify.pytorch.bridge.mapping import Args, Keywords, steers
 from samebits.verify.pytorch.interception import Overload, Proceed
 from samebits.verify.pytorch.schemas import schema
-
-Args, Keywords = tuple[Any, ...], dict[str, Any]
 
 
 def _outs(op: Overload, named: Keywords) -> list[Any]:

@@ -171,7 +171,7 @@ def _map_average_pools(rank: int) -> None:
         windows = _fitted(rank, x.shape, result.shape)
         return windows.means(x, windows.divisors(False, None))
 
-    @maps(f"_adaptive_avg_pool{rank}d_backward adaptive_avg_pool{rank}d_backward")
+    @maps(f"_adaptive_avg_pool{rank}d_backward", *["adaptive_avg_pool3d_backward"] * (rank == 3))
     def adaptive_backward(g: Real, x: Tensor, /) -> Any:
         windows = _fitted(rank, x.shape, g.shape)
         return windows.spread(g, windows.divisors(False, None))

@@ -83,7 +83,7 @@ def _spread_back(g: Any, axis: int, length: int, places: Any, weights: Any) -> A
 def _map(name: str, taps: Taps, operand: Any = Real) -> None:
     @maps(name, ignores=["output_size"], takes_binary64=operand is Stored)
     def forward(
-        x: operand,  # type: ignore[valid-type]
+        x: operand,
         /,
         result: Layout,
         align_corners: bool = False,

@@ -12,7 +12,15 @@ from samebits.reference import ops
 from samebits.reference.engines import current
 from samebits.reference.ops.indexing import scattered
 from samebits.verify.pytorch.bridge.aten.reductions import vector_norm
-from samebits.verify.pytorch.bridge.mapping import Indices, Real, Tensor, maps, steers
+from samebits.verify.pytorch.bridge.mapping import (
+    Args,
+    Indices,
+    Keywords,
+    Real,
+    Tensor,
+    maps,
+    steers,
+)
 from samebits.verify.pytorch.bridge.rehearsal import Layout
 from samebits.verify.pytorch.interception import Overload, Proceed
 from samebits.verify.pytorch.schemas import schema
@@ -46,7 +54,7 @@ def _added_at(x: Any, places: Any, terms: Any) -> Any:
 
 @steers("_index_put_impl _unsafe_index_put index_copy index_put put")
 @steers("max_unpool2d max_unpool3d scatter.src scatter.src_out")
-def _put(compute: Proceed, op: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _put(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
     """Of values put in one place the last stays. PyTorch sees to that only when it is told to."""
     if schema(op).named(args, kwargs).get("accumulate") or not args[0].is_cpu:
         return compute(op, args, kwargs)
