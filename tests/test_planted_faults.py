@@ -37,9 +37,9 @@ FAULTS = {
         "op.max.engines",
     ),
     "both sums in another order": (
-        "reference/engines/base.py",
-        "self.sum_middle(_gathered(x, axes))",
-        "self.sum_middle(_gathered(np.flip(x, axes), axes))",
+        "reference/ops/reductions.py",
+        "over.result(e.sum(x, over.axes))",
+        "over.result(e.sum(np.flip(x, over.axes), over.axes))",
         ["op.sum.accuracy", "op.sum.golden", "engines.sum"],
         "op.sum.engines",
     ),
