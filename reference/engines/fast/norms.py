@@ -17,12 +17,13 @@ from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.engines.fast.reduce import COLUMN_BLOCK, _flip_negative, _sum_of_eight
 from samebits.reference.engines.fast.rows import dot, summed
 from samebits.reference.f32 import functions as soft
-from samebits.reference.native.compiler import inline, routine
+from samebits.reference.native.compiler import builtin, inline, routine
 from samebits.reference.native.instructions import (
     bits_float,
     canonical,
     copy_floats,
     float_bits,
+    prefetch,
     stack,
 )
 from samebits.reference.native.kernel import Kernel
@@ -34,6 +35,7 @@ Float = np.float32
 STATISTICS = 5  # Of a row: prescale, rough, fine, inverse and scale.
 SPAN = 256  # Columns of the weight's gradient that are summed together.
 _LEAST_WIDTH = 16  # With narrower pieces the primitives are faster: they vectorise across rows.
+_TOGETHER = 1024  # Elements of short rows that are measured side by side.
 _ZERO = Float(0)
 _ONE_BITS, _NEGATIVE_ZERO_BITS = 0x3F80_0000, 0x8000_0000  # A weight and a bias that do nothing.
 
@@ -84,17 +86,44 @@ def _terms(i: int, x: Floats) -> Float:
 
 
 @inline
-def _measure(x: Floats, n: int, eps: Float, is_centred: int) -> tuple[Any, ...]:
-    (low, high), floor, count = _extremes(x, n), _field(scalars.sqrt(eps)), Float(n)
-    scale = prescale = _scale_for(max(_field(low), _field(high), floor))
-    rough = fine = _ZERO
-    if is_centred:
-        mean = _shifted(n, x, prescale, _ZERO) / count
-        rough = scalars.minimum(scalars.maximum(mean, low * prescale), high * prescale)
-        fine = _shifted(n, x, prescale, rough) / count
-        scale = _scale_for(floor) if low == high else prescale
-    squares = _squares(n, x, prescale, rough, fine)
-    return prescale, rough, fine, _rsqrt(scalars.fma(eps * scale, scale, squares / count)), scale
+def _measure(
+    x: Floats, rows: int, n: int, eps: Float, is_centred: int, kept: Floats, stride: int, y: Floats
+) -> None:
+    """The statistics of adjacent rows. Each step waits on the last, so all rows take it in turn.
+
+    Meanwhile the next rows of x, and the result's, are on their way from memory.
+    """
+    floor, count = _field(scalars.sqrt(eps)), Float(n)
+    prescale, rough, fine = kept, kept + stride, kept + 2 * stride
+    inverse, scale = kept + 3 * stride, kept + 4 * stride
+    for i in range(rows):
+        low, high = _extremes(x + i * n, n)
+        scale[i] = prescale[i] = _scale_for(max(_field(low), _field(high), floor))
+        rough[i], fine[i] = (low, high) if is_centred else (_ZERO, _ZERO)
+    _fetch(y, rows * n)
+    for i in range(rows if is_centred else 0):
+        low, high, own = rough[i], fine[i], prescale[i]
+        mean = _shifted(n, x + i * n, own, _ZERO) / count
+        rough[i] = scalars.minimum(scalars.maximum(mean, low * own), high * own)
+        scale[i] = _scale_for(floor) if low == high else own
+    for i in range(rows if is_centred else 0):
+        fine[i] = _shifted(n, x + i * n, prescale[i], rough[i]) / count
+    _fetch(x + rows * n, rows * n)
+    for i in range(rows):
+        inverse[i] = _squares(n, x + i * n, prescale[i], rough[i], fine[i]) / count
+    for i in range(rows):
+        inverse[i] = _rsqrt(scalars.fma(eps * scale[i], scale[i], inverse[i]))
+
+
+@builtin(type(None), Floats)
+def _fetch_line(builder: Any, x: Any) -> None:
+    prefetch(builder, x, level=2)
+
+
+@inline
+def _fetch(x: Floats, count: int) -> None:
+    for i in range(0, min(count, 2 * _TOGETHER), 16):
+        _fetch_line(x + i)
 
 
 @inline
@@ -135,21 +164,21 @@ def normalise_rows(
 ) -> None:
     """`sizes` is x's shape, whether the weights go by row, and whether rows are centred."""
     pieces, rows, width = sizes[0], sizes[1], sizes[2]
-    for row in range(start, stop):
-        x = source + row * width
+    together = max(_TOGETHER // width, 1) if pieces == 1 else 1
+    for top in range(start, stop, together):
+        x, count = source + top * width, min(together, stop - top)
         if pieces > 1:
             x = scratch + 2 * width
             for piece in range(pieces):
-                copy_floats(x + piece * width, source + (piece * rows + row) * width, width)
-        statistics = _measure(x, pieces * width, eps[0], sizes[4])
-        for place in range(STATISTICS):
-            kept[place * rows + row] = statistics[place]
-        weight = _columns(weights, row, sizes, scratch)
-        bias = _columns(biases, row, sizes, scratch + width)
-        for piece in range(pieces):
-            own, y = x + piece * width, result + (piece * rows + row) * width
-            for i in range(width):
-                y[i] = canonical(scalars.fma(_unit(own[i], statistics), weight[i], bias[i]))
+                copy_floats(x + piece * width, source + (piece * rows + top) * width, width)
+        _measure(x, count, pieces * width, eps[0], sizes[4], kept + top, rows, result + top * width)
+        for row in range(top, top + count):
+            statistics, weight = _recall(kept, row, rows), _columns(weights, row, sizes, scratch)
+            bias = _columns(biases, row, sizes, scratch + width)
+            for piece in range(pieces):
+                own, y = x + (row - top + piece) * width, result + (piece * rows + row) * width
+                for i in range(width):
+                    y[i] = canonical(scalars.fma(_unit(own[i], statistics), weight[i], bias[i]))
 
 
 @Kernel
