@@ -4,6 +4,7 @@ import hashlib
 import struct
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -117,12 +118,18 @@ def _from_torch(torch: Any, tensor: Any, path: tuple[Any, ...]) -> np.ndarray:
 
 
 def _encode_array(array: np.ndarray, write: Write, path: tuple[Any, ...]) -> None:
-    name = array.dtype.name
+    name = _name(array.dtype)
     if name not in _INTEGERS and name not in FLOATS and name not in COMPLEX:
         raise _refuse(f"an array of dtype {array.dtype}", path)
-    write(b"A" + _text(name) + b"".join(map(_number, (array.ndim, *array.shape))))
+    write(b"A" + _text(name) + struct.pack(f"<{array.ndim + 1}Q", array.ndim, *array.shape))
     for bits in patterns(array):
         write(bits.data)
+
+
+@lru_cache(maxsize=64)
+def _name(dtype: np.dtype[Any]) -> str:
+    """NumPy works it out in Python each time, which costs more than hashing a small array."""
+    return dtype.name
 
 
 def patterns(array: np.ndarray) -> Iterator[np.ndarray]:
@@ -143,8 +150,8 @@ def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _canonical(flat: np.ndarray) -> np.ndarray:
-    name = COMPLEX.get(flat.dtype.name, flat.dtype.name)
-    width = flat.itemsize // (2 if flat.dtype.name in COMPLEX else 1)
+    whole = _name(flat.dtype)
+    name, width = COMPLEX.get(whole, whole), flat.itemsize // (2 if whole in COMPLEX else 1)
     order = flat.dtype.byteorder.replace("|", "=")
     bits = flat.view(f"{order}u{width}")
     if name == "bool":
