@@ -12,7 +12,7 @@ gates: $(VENV)/.installed
 	$(BIN)/samebits gates
 
 test: $(VENV)/.installed-extras
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: $(VENV)/.installed-extras
 	$(BIN)/ruff check .

@@ -24,7 +24,8 @@ from samebits.reference.f32 import text
 from samebits.reference.ops import masking, wrapping
 from samebits.reference.ops import op as op_module
 from samebits.reference.registry import OPS
-from samebits.verify.gates import GATES
+from samebits.verify.gates import GATES, properties
+from samebits.verify.goldens import runs
 from samebits.verify.oracles import binary64
 from samebits.verify.result import Verdict
 from samebits.verify.specs import SPECS
@@ -32,6 +33,9 @@ from samebits.verify.specs import SPECS
 # These need other processes or other machine code, so test_planted_faults.py alters the source.
 # test_first_divergence.py does so for the CNN and the transformer.
 IN_SOURCE = {"training.digits", "training.cnn", "training.transformer", "engines.fast_without_libm"}
+# A gate that has failed goes on to shrink its example, or to trace its run, which is most of the
+# time. All gates share that code, so only these run it.
+EXPLAINED = ("op.neg.", "f32.sqrt.", "C.", "optim.sgd.", "trace.")
 
 
 def value_fault(condition=lambda e, x: True, coarse=False):
@@ -164,6 +168,9 @@ FAULTS = {
 
 @pytest.mark.parametrize("name", [name for name in GATES if name not in IN_SOURCE])
 def test_gate_fails_on_a_fault(name, monkeypatch):
+    if not name.startswith(EXPLAINED):
+        monkeypatch.setattr(properties, "_PHASES", ("generate",))
+        monkeypatch.setattr(runs, "with_divergence", lambda result, *_: result)
     plant = next(fault for pattern, fault in FAULTS.items() if fnmatch.fnmatchcase(name, pattern))
     plant(monkeypatch, name.split(".")[1])
     with np.errstate(all="ignore"):

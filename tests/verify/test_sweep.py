@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from trees import ROOT, run
 
+from samebits.reference.native.cache import root as cache_root
 from samebits.verify.sweep import record, shards
 from samebits.verify.sweep.driver import Sweep
 from samebits.verify.sweep.shards import Shard
@@ -13,8 +14,16 @@ from samebits.verify.sweep.shards import Shard
 ONE_SHARD = ("sweep", "exp", "--shards", "63:64", "-n", "1")
 
 
+def without_sweeps(folder):
+    """A cache that holds no shard, but has the usual kernels."""
+    (kernels := cache_root() / "kernels").mkdir(parents=True, exist_ok=True)
+    folder.mkdir()
+    (folder / "kernels").symlink_to(kernels)
+    return str(folder)
+
+
 def test_a_sweep_resumes_until_the_source_changes_and_finds_one_wrong_result(tree):
-    cache = {"SAMEBITS_CACHE_DIR": str(tree.folder / "cache")}
+    cache = {"SAMEBITS_CACHE_DIR": without_sweeps(tree.folder / "cache")}
     first = tree.samebits(*ONE_SHARD, **cache)
     assert "PASS (16,777,216 inputs, only 1 of 256 shards, on fast;" in first.stdout
     assert (first.returncode, "0 of 1 shard results reused" in first.stdout) == (0, True)
@@ -80,7 +89,8 @@ def test_shards_of_different_sources_do_not_add_up(whole_sweep):
 
 
 def test_shards_run_on_different_remote_workers(tmp_path):
-    workers = [f"--tx=popen//id={name}//env:SAMEBITS_CACHE_DIR={tmp_path / name}" for name in "ab"]
+    caches = {name: without_sweeps(tmp_path / name) for name in "ab"}
+    workers = [f"--tx=popen//id={name}//env:SAMEBITS_CACHE_DIR={caches[name]}" for name in caches]
     command = [
         sys.executable,
         "-m",

@@ -100,6 +100,7 @@ def peak_memory(lines):
     return peak
 
 
-def test_memory_does_not_grow_with_the_input():
+def test_memory_does_not_grow_with_the_input(monkeypatch):
+    monkeypatch.setattr("samebits.verify.testfloat._BATCH_LINES", 1 << 11)
     through("f32_add", b"00000000 00000000")
-    assert peak_memory(300_000) < 1.2 * peak_memory(40_000)
+    assert peak_memory(37_500) < 1.2 * peak_memory(5_000)

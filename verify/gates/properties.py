@@ -8,6 +8,8 @@ from typing import Any
 from samebits.verify.gates.findings import Findings
 from samebits.verify.result import Result
 
+_PHASES = ("generate", "shrink")  # Hypothesis would go on to explain a failure, which nobody reads.
+
 
 class _Counterexample(Exception):
     pass
@@ -37,6 +39,7 @@ def for_all(strategy: Any, check: Callable[[Any, Findings], None], count: int, s
         derandomize=False,
         suppress_health_check=list(hypothesis.HealthCheck),
         report_multiple_bugs=False,
+        phases=[hypothesis.Phase[name] for name in _PHASES],
     )
     @hypothesis.seed(seed)
     @hypothesis.given(strategy)

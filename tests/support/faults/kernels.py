@@ -1,12 +1,19 @@
 from faults import after
-from samebits.verify.kernels import calling, comparison, extremes, running
+from samebits.verify.kernels import calling, comparison, extremes, running, zoo
+
+
+def only(patch, kept):
+    """A wrong kernel that slips through takes every trial, and one is enough to fail the gate."""
+    patch.setattr(zoo, "ZOO", {kept: zoo.ZOO[kept]})
 
 
 def loose_bounds(patch, name):
+    only(patch, "matmul_in_tf32_for_long_k")
     patch.setattr(comparison, "_half_ulp", lambda magnitude, dtype: magnitude / 100)
 
 
 def unchecked_gradients(patch, name):
+    only(patch, "softmax_backward_without_the_sum")
     patch.setattr(running.Runner, "_check_gradient", lambda *_: None)
 
 
