@@ -175,3 +175,5 @@ def test_a_gate_that_fails_with_no_mutation_stops_the_run(checkout, mutate):
     (checkout / "golden/toy.json").write_text("21")
     done = mutate()
     assert (done.returncode, "toy.recorded fails with no mutation" in done.stderr) == (2, True)
+    done = mutate("--results=../other.json", "--skip=*.recorded", "--skip=*.hanging", "--count=1")
+    assert "Running 5 gates and probes" in done.stdout and "1 mutants" in done.stdout

@@ -29,16 +29,22 @@ def _options() -> argparse.Namespace:
     add("--results", type=Path, default=Path("reports/mutations.json"), help="written, and resumed")
     add("--files", action="append", metavar="GLOB", help="only these files of reference/")
     add("--checks", action="append", metavar="GLOB", help="only these gates and probes")
+    add("--skip", action="append", metavar="GLOB", help="none of these gates and probes")
     add("--patience", type=positive, default=300, help="seconds that a gate may take to compile")
     add("-n", type=positive, default=pool.available_cores(), help="mutants at a time")
     return parser.parse_args()
 
 
-def _baseline(copies: Copies, patterns: list[str], threads: ThreadPoolExecutor, n: int) -> Any:
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _baseline(copies: Copies, run: dict[str, Any], threads: ThreadPoolExecutor, n: int) -> Any:
     with copies.fresh() as copy:
-        names = [x for x in copy.names() if any(fnmatch.fnmatchcase(x, p) for p in patterns)]
+        names = [x for x in copy.names() if _matches(x, run["checks"])]
+    names = [name for name in names if not _matches(name, run["skip"])]
     if all(name.startswith("probe.") for name in names):
-        raise Stopped(f"no gate matches {' or '.join(patterns)}")
+        raise Stopped(f"no gate matches {' or '.join(run['checks'])}")
     print(f"Running {len(names)} gates and probes with no mutation", flush=True)
     parts = threads.map(partial(trials.baseline, copies), [names[i::n] for i in range(n)])
     return [check._asdict() for part in parts for check in part]
@@ -51,13 +57,14 @@ def _run(options: argparse.Namespace, copies: Copies, threads: ThreadPoolExecuto
         "seed": options.seed,
         "files": options.files or ["**/*.py"],
         "checks": options.checks or ["*"],
+        "skip": options.skip or [],
     }
     data = results.load(options.results, run)
     chosen = sites.sample(copies.source / "samebits", run["files"], options.seed)[: options.count]
     if not chosen:
         raise Stopped(f"nothing to mutate in {' or '.join(run['files'])}")
     results.save(options.results, data)  # Find out now if it cannot be written.
-    data["baseline"] = data["baseline"] or _baseline(copies, run["checks"], threads, options.n)
+    data["baseline"] = data["baseline"] or _baseline(copies, run, threads, options.n)
     results.save(options.results, data)
     checks = [trials.Check(**check) for check in data["baseline"]]
     done = {results.mutation_of(entry): entry for entry in data["mutants"]}

@@ -14,6 +14,7 @@ from typing import Any
 LOG = "SAMEBITS_REACH_LOG"
 CACHE = "cache:"  # Starts a line that names a folder of kernels.
 _MARK = "/samebits/reference/"
+_USING_A_KERNEL = ("Program.code", "Kernel.__call__", "Loop.__call__")
 
 seen: set[Any] = set()
 
@@ -27,9 +28,10 @@ def start() -> None:
 def _on_call(frame: FrameType, *_: Any) -> None:
     code = frame.f_code
     if _MARK in code.co_filename:
-        if code.co_qualname == "Program.code":
-            _note_kernel(frame.f_locals["self"])
-        elif code not in seen and not _is_importing(frame):
+        if code.co_qualname in _USING_A_KERNEL:
+            owner = frame.f_locals["self"]
+            _note_kernel(getattr(owner, "kernel", owner))
+        if code not in seen and not _is_importing(frame):
             seen.add(code)
             _log(_place(code))
 

@@ -53,7 +53,8 @@ def mutation_of(entry: Entry) -> Mutation:
 
 
 def timed_out(entry: Entry) -> bool:
-    return any(entry[column]["verdict"] == TIMEOUT for column in _COLUMNS)
+    alarms = (entry[key] for key in (*_COLUMNS, "probes"))
+    return any(alarm and alarm["verdict"] == TIMEOUT for alarm in alarms)
 
 
 def line(entry: Entry) -> str:
@@ -61,6 +62,7 @@ def line(entry: Entry) -> str:
         return alarm["verdict"] + (f" in {alarm['by']}" if "by" in alarm else "")
 
     found = "; ".join(f"{label.lower()} {said(entry[key])}" for key, label in _COLUMNS.items())
+    found += f"; probes {said(entry['probes'])}" if entry["probes"] else ""
     found = found if entry["changed"] or timed_out(entry) else "no change seen"
     return f"{mutation_of(entry)}: {found} ({entry['checks_run']} checks, {entry['seconds']} s)"
 

@@ -114,6 +114,7 @@ def trial(
         "changed": _evidence(plain, golden, probe),
         "with_goldens": golden or plain or passed,
         "without_goldens": plain or passed,
+        "probes": probe,
         "checks_run": run.count,
         "patience": patience,
         "seconds": round(time.perf_counter() - start, 1),
