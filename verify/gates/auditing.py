@@ -24,17 +24,17 @@ def _doubts(report: Any) -> Iterator[str]:
 
 
 def _stock(run: Run, names: Sequence[str]) -> Result:
-    from samebits.verify.pytorch.auditing import runs
     from samebits.verify.pytorch.auditing.auditor import audit
+    from samebits.verify.pytorch.trials import audited
 
-    every = itertools.product(names, STORAGE, runs.OPTIMIZERS)
-    cases = list(every if run.full else zip(names, STORAGE, runs.OPTIMIZERS, strict=False))
+    every = itertools.product(names, STORAGE, audited.OPTIMIZERS)
+    cases = list(every if run.full else zip(names, STORAGE, audited.OPTIMIZERS, strict=False))
     problems, calls = [], 0
     for name, dtype, optimizer in cases:
-        arguments = getattr(runs, name), dtype, optimizer, run.size(1, 3), run.seed
-        alone = digest(runs.train(*arguments))
+        arguments = getattr(audited, name), dtype, optimizer, run.size(1, 3), run.seed
+        alone = digest(audited.train(*arguments))
         with audit() as report:
-            state = runs.train(*arguments)
+            state = audited.train(*arguments)
         found = [*_doubts(report), *["the audit changed its bits"] * (digest(state) != alone)]
         problems += [f"{name} in {dtype}: {doubt}" for doubt in found]
         calls += report.result.cases

@@ -53,7 +53,8 @@ _FAULTS = (_flip_a_sign, _swap_two, _add_one_ulp)
 
 
 def _train_with(path: Path, site: _Site, step: int, spoil: Callable[[Any], None]) -> Path:
-    from samebits.verify.pytorch import interception, samples
+    from samebits.verify.pytorch import interception
+    from samebits.verify.pytorch.trials import recorded
 
     due = False
 
@@ -71,7 +72,7 @@ def _train_with(path: Path, site: _Site, step: int, spoil: Callable[[Any], None]
 
     with interception.intercepting(interception.Block(handle, handle, computes=True)):  # noqa: SIM117
         with verify.record(path):
-            samples.train(site.model, site.optimizer, begin)
+            recorded.train(site.model, site.optimizer, begin)
     return path
 
 
@@ -104,7 +105,7 @@ def faults(run: Run) -> Result:
 
 
 def _unchanged(models: tuple[str, ...], optimizers: tuple[str, ...]) -> Result:
-    from samebits.verify.pytorch import samples
+    from samebits.verify.pytorch.trials import recorded
 
     count, problems = 0, []
     with tempfile.TemporaryDirectory() as folder:
@@ -112,8 +113,8 @@ def _unchanged(models: tuple[str, ...], optimizers: tuple[str, ...]) -> Result:
         for model, optimizer in [(m, o) for m in models for o in optimizers]:
             digests = set()
             for litter, path in enumerate([None, *paths], start=1):
-                with samples.littered(litter), verify.record(path) if path else nullcontext():
-                    state = samples.train(model, optimizer)
+                with recorded.littered(litter), verify.record(path) if path else nullcontext():
+                    state = recorded.train(model, optimizer)
                 digests.add(digest(state))
             comparison = divergence.compare(*paths)
             count += comparison.readers[0].count

@@ -13,11 +13,12 @@ def a_blind_sum_for_a_digest(patch, name):
 
 
 def litter_left_in(patch, name):
-    from samebits.verify.pytorch import allocations, samples
+    from samebits.verify.pytorch import allocations
+    from samebits.verify.pytorch.trials import recorded
 
     patch.setattr(allocations.Allocations, "clear", lambda *_: None)
     for model in ("mlp", "cnn", "lstm", "encoder"):  # The one that the fault shows in, for speed.
-        patch.setitem(samples.MODELS, model, samples.MODELS["bag"])
+        patch.setitem(recorded.MODELS, model, recorded.MODELS["bag"])
 
 
 def a_recorder_that_draws(patch, name):

@@ -14,12 +14,13 @@ import torch
 from audit_samples import SAMPLES
 
 from samebits.verify import audit, digest, exact
-from samebits.verify.pytorch.auditing import judging, runs, tiles
+from samebits.verify.pytorch.auditing import judging, tiles
 from samebits.verify.pytorch.auditing.calls import calls, captured, family, written
 from samebits.verify.pytorch.auditing.rules import RULES, rule_for
 from samebits.verify.pytorch.auditing.sorting import only_moves
 from samebits.verify.pytorch.interception import Block, intercepting
 from samebits.verify.pytorch.schemas import schema, tensors_in
+from samebits.verify.pytorch.trials import audited
 from samebits.verify.result import Result, Verdict
 
 aten = torch.ops.aten
@@ -243,7 +244,7 @@ def test_compiled_functions_and_loader_workers_are_named():
 
 
 def test_inference_mode_and_autocast_are_checked_and_keep_their_bits():
-    _, loss = runs.mlp(torch.float32)
+    _, loss = audited.mlp(torch.float32)
     for mode in (torch.inference_mode, lambda: torch.autocast("cpu")):
         found = []
         for watch in (contextlib.nullcontext, audit):
@@ -258,7 +259,7 @@ def test_inside_and_around_exact():
     for blocks in ([exact], [exact, audit], [audit, exact]):
         with contextlib.ExitStack() as stack:
             entered = [stack.enter_context(block()) for block in blocks]
-            found.append(digest(runs.train(runs.mlp, "float32", runs.OPTIMIZERS[0], 1, 0)))
+            found.append(digest(audited.train(audited.mlp, "float32", audited.OPTIMIZERS[0], 1, 0)))
         if audit in blocks:
             assert_all_checked(entered[blocks.index(audit)])
     assert len(set(found)) == 1

@@ -16,8 +16,8 @@ from torch.utils.data import DataLoader, TensorDataset
 from samebits.verify import cli, digest, exact, record
 from samebits.verify.pytorch import positions, values
 from samebits.verify.pytorch.gaps import RecordWarning
-from samebits.verify.pytorch.samples import littered
-from samebits.verify.pytorch.samples import train as train_sample
+from samebits.verify.pytorch.trials.recorded import littered
+from samebits.verify.pytorch.trials.recorded import train as train_sample
 from samebits.verify.traces import divergence, fingerprints
 from samebits.verify.traces.reading import Reader
 

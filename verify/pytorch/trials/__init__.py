@@ -1,1 +1,1 @@
-"""What the gates of `exact` run: small models, and samples of every mapped overload."""
+"""What the gates of `exact`, `record` and `audit` run: small models, and samples of ops."""
