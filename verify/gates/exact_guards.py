@@ -81,10 +81,21 @@ def _in_a_worker(start_method: str) -> Any:
     return next(iter(DataLoader([0], collate_fn=_probe, **options)))
 
 
+def _warmed_script() -> Callable[[], Any]:
+    """It is `_probe`, if a script that stock PyTorch has already optimised gives eager's bits."""
+    import torch
+
+    text = "def ramp(x):\n    return x + torch.linspace(0.1, 3.0, 3000).tanh()\n"
+    ramp, x = torch.jit.CompilationUnit(text).ramp, torch.zeros(3000)
+    for _ in range(4):
+        ramp(x)
+    return lambda: _probe() * torch.equal(ramp(x), torch.linspace(0.1, 3.0, 3000).tanh())
+
+
 @gate(
     "exact.escapes",
-    "Threads, executors, DataLoader workers, torch.compile and inference_mode stay exact, and a "
-    "backward pass after the block is warned of.",
+    "Threads, executors, DataLoader workers, torch.compile, TorchScript and inference_mode stay "
+    "exact, and a backward pass after the block is warned of.",
     needs=("torch",),
 )
 def escapes(run: Run) -> Result:
@@ -98,6 +109,7 @@ def escapes(run: Run) -> Result:
             "a forked worker": lambda: _in_a_worker("fork"),
             **({"a spawned worker": lambda: _in_a_worker("spawn")} if run.full else {}),
             "torch.compile": torch.compile(_probe, fullgraph=True, backend="eager"),
+            "TorchScript": _warmed_script(),
             "inference_mode": torch.inference_mode()(_probe),
         }
         with verify.exact():

@@ -103,7 +103,9 @@ _BUILT: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, f"arc{name[1:]}") for name in ("acos", "asin", "atan", "atan2")},
     **{name: getattr(np, f"arc{name[1:]}") for name in ("acosh", "asinh", "atanh")},
     **{name: getattr(np, name) for name in ("cosh", "exp2", "expm1", "hypot", "log10", "log2")},
-    **{name: getattr(np, name) for name in ("fmod", "remainder", "sinh", "tan")},
+    **{name: getattr(np, name) for name in ("fmod", "sinh", "tan")},
+    # A remainder of zero has the dividend's sign in PyTorch, and the divisor's in NumPy.
+    "remainder": lambda a, b: np.where(np.fmod(a, b) == 0, np.fmod(a, b), np.remainder(a, b)),
     "erfc": np.vectorize(math.erfc),
     "erfinv": _erfinv,
     "logit": lambda p: np.where(p < 0.25, np.log(p / (1 - p)), 2 * np.arctanh(2 * p - 1)),
@@ -147,7 +149,9 @@ def _ulps(got: Any, wanted: Any) -> Any:
     rounded = wanted.astype(np.float32)
     is_same = (got == rounded) | (np.isnan(got) & np.isnan(rounded))
     errors = np.abs(got - wanted) / np.spacing(np.abs(rounded))
-    return np.where(is_same, 0, np.nan_to_num(errors, nan=np.inf, posinf=np.inf))
+    is_other_zero = (wanted == 0) & (np.signbit(got) != np.signbit(wanted))
+    errors[is_other_zero] = np.inf
+    return np.where(is_same & ~is_other_zero, 0, np.nan_to_num(errors, nan=np.inf, posinf=np.inf))
 
 
 def _draws(n: int) -> dict[str, Callable[[], Any]]:

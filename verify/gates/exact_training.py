@@ -17,7 +17,7 @@ from samebits.verify.matrix import settings
 from samebits.verify.matrix.running import run_script
 from samebits.verify.result import CheckFailed, Measure, Result, judged
 
-_SCRIPT = Path(__file__).parent.parent / "pytorch" / "trials" / "lessons.py"
+_TRIALS = Path(__file__).parent.parent / "pytorch" / "trials"
 _TITLES = {
     "mlp": "An MLP",
     "cnn": "A CNN with batch norm and dropout",
@@ -82,14 +82,12 @@ for _name, _needs in bridge.MODELS.items():
         _register(partial(_check, _name))
 
 
-def _digests(
-    names: list[str], chosen: list[settings.Setting], exact: bool
+def printed(
+    script: list[str], chosen: list[settings.Setting], exact: bool
 ) -> dict[str, dict[str, str]]:
-    """By setting and model."""
+    """By setting, the name and the digest on each line that the script prints."""
     found = {}
-    for outcome in run_script(
-        [str(_SCRIPT), *names], chosen, exact=exact, processes=available_cores()
-    ):
+    for outcome in run_script(script, chosen, exact=exact, processes=available_cores()):
         label = outcome.setting.label
         if why := outcome.failure or "; ".join(outcome.unmet):
             raise CheckFailed(f"{label}: {why}\n{outcome.stderr[-2000:]}")
@@ -110,7 +108,10 @@ def matrix(run: Run) -> Result:
         goldens = {name: store.load(f"exact.{name}").digest() for name in names}
     except store.GoldenError as error:
         raise CheckFailed(str(error)) from None
-    ours, stock = (_digests(names, choose(exact), exact) for exact in (True, False))
+    ours, stock = (
+        printed([str(_TRIALS / "lessons.py"), *names], choose(exact), exact)
+        for exact in (True, False)
+    )
     problems = [
         f"{label}: {name} has digest {row[name][:16]}, not the golden's {goldens[name][:16]}"
         for label, row in ours.items()
@@ -131,3 +132,23 @@ def matrix(run: Run) -> Result:
     result = judged(len(names) * len(ours), what, problems=problems, facts=facts, grid=grid)
     beside = ", ".join(f"{name} {other}" for name, (_, other) in counts.items())
     return replace(result, summary=f"{result.summary}; stock PyTorch's digests: {beside}")
+
+
+@gate(
+    "exact.passed",
+    "The ops that `exact()` leaves to stock PyTorch give the same raw bits in every setting, on "
+    "ties, NaNs, signed zeros, repeated indices and overlapping writes.",
+    needs=("torch",),
+)
+def passed_ops(run: Run) -> Result:
+    chosen = (settings.available if run.full else settings.quick)(True)
+    (first, wanted), *others = printed([str(_TRIALS / "passed.py")], chosen, True).items()
+    problems = [
+        f"{name} differs between {first} and {label}"
+        for label, row in others
+        for name in wanted
+        if row[name] != wanted[name]
+    ]
+    return judged(
+        len(wanted) * len(others), f"results in {len(chosen)} settings", problems=problems
+    )

@@ -97,10 +97,20 @@ def open_blocks() -> tuple[Block, ...]:
 def _entered(mode: _Mode) -> Iterator[None]:
     _here.mode = mode
     try:
-        with mode:
+        # `with mode` also saves and restores flags that all threads share.
+        with mode if threading.current_thread() is threading.main_thread() else _pushed(mode):
             yield
     finally:
         _here.mode = None
+
+
+@contextmanager
+def _pushed(mode: _Mode) -> Iterator[None]:
+    _push_mode(mode)
+    try:
+        yield
+    finally:
+        _pop_mode()
 
 
 @contextmanager
@@ -140,13 +150,10 @@ def _covered(thread: threading.Thread, blocks: tuple[Block, ...]) -> Callable[[]
     run = thread.run
 
     def run_covered() -> None:
-        # Not `with mode`, which also saves and restores flags that all threads share.
-        _here.mode = _Mode(blocks)
-        _push_mode(_here.mode)
         try:
-            run()
+            with _entered(_Mode(blocks)):
+                run()
         finally:
-            _pop_mode()
             del thread.run
 
     return run_covered

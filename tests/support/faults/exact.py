@@ -80,7 +80,15 @@ def another_golden(patch, name):
     )
 
 
+def run_on_stock(patch, name):
+    printed = exact_training.printed
+    patch.setattr(
+        exact_training, "printed", lambda script, chosen, _: printed(script, chosen, False)
+    )
+
+
 FAULTS = {
+    "exact.passed": run_on_stock,
     "exact.overloads": results_laid_out_plainly,
     "exact.overloads_golden": one_ulp_on_the_fast_engine,
     "exact.narrow": truncated_to_bfloat16,

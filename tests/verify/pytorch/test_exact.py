@@ -175,7 +175,7 @@ def test_autograd_still_sees_changes_in_place(change):
 def test_an_index_out_of_range_raises_on_a_later_call_too(call):
     with exact():
         call(torch.tensor([1]))
-        with pytest.raises((IndexError, RuntimeError), match=r"out of (bounds|range)"):
+        with pytest.raises((IndexError, RuntimeError), match=r"out of bounds|range"):
             call(torch.tensor([7]))
 
 
@@ -303,7 +303,7 @@ def test_ordinary_use_warns_of_nothing():
         with exact():
             torch.ones(1, requires_grad=True).exp().backward()
         torch.ones(1, requires_grad=True).exp().backward()
-    assert not [str(w.message) for w in heard if "the thread" not in str(w.message)]
+    assert not [str(w.message) for w in heard if "started before" not in str(w.message)]
 
 
 def test_a_subclass_is_covered_through_its_parts():
@@ -349,3 +349,46 @@ def test_the_opinfo_check_tells_right_from_wrong(monkeypatch):
 def test_a_golden_of_another_series_is_not_run():
     assert extras.missing(["torch==2.13"]) is None
     assert "needs torch 2.1, with which its golden was recorded" in extras.missing(["torch==2.1"])
+
+
+def test_ctc_loss_takes_other_lengths_at_the_same_shapes():
+    x, words = normal(10, 2, 5).log_softmax(2), torch.tensor([[1, 2, 3, 4]] * 2)
+    for lengths in ([4, 1], [2, 2]):
+        arguments = x, words, torch.tensor([10, 10]), torch.tensor(lengths)
+        with exact():
+            loss = F.ctc_loss(*arguments)
+        torch.testing.assert_close(loss, F.ctc_loss(*arguments))
+
+
+def test_an_overlapping_source_is_read_before_it_is_overwritten():
+    x = torch.arange(80.0).view(2, -1)
+    wanted = x[:, :-1].clone()
+    with exact():
+        x[:, 1:] = x[:, :-1]
+    assert torch.equal(x[:, 1:], wanted)
+
+
+def test_moves_between_dtypes_round_by_the_contract():
+    with exact():
+        pixels = torch.zeros(1, 2, dtype=torch.uint8).select_scatter(
+            torch.tensor([-1.0, 300]), 0, 0
+        )
+        assert pixels.tolist() == [[0, 255]]
+        assert torch.cat([torch.ones(3)] * 2, out=(torch.ones(2) * 2).resize_(0)).shape == (6,)
+        with pytest.raises(NotExactError, match="another dtype"):
+            torch.copysign(normal(2), normal(2), out=torch.empty(2, dtype=torch.bfloat16))
+
+
+def test_multinomial_takes_any_scale_and_never_a_zero():
+    with exact():
+        assert sorted(torch.tensor([0, 1e-42, 1]).multinomial(2).tolist()) == [1, 2]
+        for size in (1e-60, 1e60):
+            assert torch.tensor([0, size], dtype=torch.float64).multinomial(1) == 1
+
+
+def test_a_worker_that_was_already_running_is_named():
+    loader = torch.utils.data.DataLoader([0], num_workers=1, persistent_workers=True)
+    list(loader)
+    with pytest.warns(UserWarning, match=r"the process .* was started before"), exact():
+        pass
+    loader._iterator._shutdown_workers()

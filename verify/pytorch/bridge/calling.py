@@ -55,7 +55,7 @@ class Call:
         # A pointwise op's numbers, such as a learning rate, may change at every call.
         shapes = rehearsal.signature([*args, *kwargs.values()], not self._is_pointwise)
         key = shapes, *kwargs, torch.get_default_dtype()
-        if (plan := self._plans.get(key, self)) is self:
+        if (plan := self._plans.get(key, self)) is self or self._mapping.hangs_on_values:
             if len(self._plans) >= _PLANS_KEPT:
                 self._plans.clear()
             plan = self._plans[key] = self._plan(op, args, kwargs, named)

@@ -16,8 +16,8 @@ import torch
 from samebits.verify.pytorch import callers, interception
 from samebits.verify.pytorch.bridge.mode import exact
 
-# Packages whose threads do no arithmetic, or, for executors, whose tasks are covered.
-_HARMLESS = {"IPython", "concurrent", "ipykernel", "multiprocessing", "samebits", "tqdm"}
+# Modules whose threads do no arithmetic, or, for executors, whose tasks are covered.
+_HARMLESS = ("IPython", "concurrent", "ipykernel", "multiprocessing.queues", "samebits", "tqdm")
 _SPANS_KEPT = 1024
 
 _allows_inexact: ContextVar[bool] = ContextVar("samebits.allows_inexact", default=False)
@@ -41,7 +41,7 @@ def guarded(allow_inexact: bool) -> Iterator[None]:
     _install()
     is_outermost = not _is_exact()
     if is_outermost:
-        _warn_of_running_threads()
+        _warn_of_running_work()
     token, first = _allows_inexact.set(allow_inexact), torch.autograd._get_sequence_nr()
     try:
         # Compiled and fused code would compute without dispatching a single op.
@@ -71,18 +71,23 @@ def _spans() -> deque[range]:
     return spans
 
 
-def _package_of(thread: threading.Thread) -> str:
+def _module_of(thread: threading.Thread) -> str:
     work = getattr(thread, "_target", None) or type(thread)
-    return str(getattr(work, "__module__", "")).partition(".")[0]
+    return str(getattr(work, "__module__", ""))
 
 
-def _warn_of_running_threads() -> None:
+def _warn_of_running_work() -> None:
     """Only the main thread looks: a block in another is meant for that thread alone."""
     if threading.current_thread() is not threading.main_thread():
         return
+    for process in multiprocessing.active_children():
+        _warn(
+            f"the process {process.name!r} was started before the block, so any PyTorch op that it "
+            "runs is not exact. Start it, or the DataLoader that it serves, within the block."
+        )
     for thread in threading.enumerate():
         is_pythons = not isinstance(thread, threading._DummyThread | threading._MainThread)  # type: ignore[attr-defined]
-        if is_pythons and _package_of(thread) not in _HARMLESS:
+        if is_pythons and not _module_of(thread).startswith(_HARMLESS):
             _warn(
                 f"the thread {thread.name!r} was started before the block, so any PyTorch op that "
                 "it runs is not exact. Start it within the block, or enter exact() in it."
@@ -106,6 +111,8 @@ def _install() -> None:
     _wrap(ThreadPoolExecutor, "submit", _submit)
     _wrap(multiprocessing.process.BaseProcess, "start", _start)
     _wrap(torch.autograd, "_engine_run_backward", _run_backward)
+    for kind in (torch.jit.ScriptFunction, torch.ScriptMethod):
+        _wrap(kind, "__call__", _call_script)
 
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -132,6 +139,13 @@ def _start(usual: Any, process: Any) -> None:
         else:
             process._target = _Exactly(process._target)
     usual(process)
+
+
+def _call_script(usual: Any, script: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Its plan may date from before the block, with constants folded by stock PyTorch."""
+    if _is_exact():
+        script._debug_flush_compilation_cache()
+    return usual(script, *args, **kwargs)
 
 
 def _run_backward(usual: Any, roots: Any, *args: Any, **kwargs: Any) -> Any:

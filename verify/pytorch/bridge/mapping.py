@@ -64,6 +64,7 @@ class Mapping(NamedTuple):
     function: Callable[..., Any]
     ignores: tuple[str, ...] = ()
     takes_binary64: bool = False
+    hangs_on_values: bool = False  # For its shapes or its errors, so every call is rehearsed.
     # Tells the results' layouts from the tensors, or returns None to have them rehearsed.
     layouts: Callable[..., Any] | None = None
 

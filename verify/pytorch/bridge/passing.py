@@ -23,13 +23,12 @@ _VIEWS = """
 """
 _MOVES = """
     _conj_physical _lazy_clone _pack_padded_sequence _pin_memory _reshape_copy _unsafe_index
-    _to_sparse _unsafe_view as_strided_scatter channel_shuffle clone complex conj_physical
-    diag_embed diagonal_backward diagonal_scatter embedding flip gather im2col index index_select
-    lift masked_scatter masked_scatter_backward masked_select native_channel_shuffle pixel_shuffle
-    pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d repeat repeat_interleave
-    replication_pad1d replication_pad2d replication_pad3d roll rot90 select_backward select_scatter
-    set slice_backward slice_inverse slice_scatter take tril triu unsafe_split
-    unsafe_split_with_sizes
+    _to_sparse _unsafe_view channel_shuffle clone complex conj_physical diag_embed diagonal_backward
+    embedding flip im2col index index_select lift masked_scatter masked_scatter_backward
+    masked_select native_channel_shuffle pixel_shuffle pixel_unshuffle reflection_pad1d
+    reflection_pad2d reflection_pad3d repeat repeat_interleave replication_pad1d replication_pad2d
+    replication_pad3d roll rot90 select_backward set slice_backward slice_inverse take tril triu
+    unsafe_split unsafe_split_with_sizes
 """
 _MAKERS = """
     _efficientzerotensor _new_zeros_with_same_feature_meta empty empty_like empty_permuted

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from samebits.reference import engines
 from samebits.reference.native.fpmode import in_default_mode
 from samebits.verify.pytorch import callers
-from samebits.verify.pytorch.bridge import aten, calling, decomposing, passing
+from samebits.verify.pytorch.bridge import arrays, aten, calling, decomposing, passing, safeguards
 from samebits.verify.pytorch.bridge.mapping import MAPPINGS, STEERINGS
 from samebits.verify.pytorch.bridge.refusals import NotExactError, Refusal
 from samebits.verify.pytorch.interception import Overload, Proceed, stock
@@ -51,12 +51,20 @@ def _unmapped(op: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     raise Refusal("the bridge does not map it" + "".join(hints))
 
 
-def _if_all(passes: Callable[[Any], bool]) -> Proceed:
-    def run(op: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        cannot_round = all(passes(tensor.dtype) for tensor in tensors_in([args, kwargs]))
-        return (stock if cannot_round else _unmapped)(op, args, kwargs)
+def _on_integers(op: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    cannot_round = all(passing.is_integer(tensor.dtype) for tensor in tensors_in([args, kwargs]))
+    return (stock if cannot_round else _unmapped)(op, args, kwargs)
 
-    return run
+
+def _on_reals(op: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    dtypes, outs = ({x.dtype for x in tensors_in(values)} for values in (args, kwargs))
+    if any(dtype.is_complex for dtype in dtypes):
+        return _unmapped(op, args, kwargs)
+    if any(not passing.is_integer(out) and dtypes != {out} for out in outs):
+        raise Refusal("its out= has another dtype")
+    # Only the fraction of an infinity is a new NaN.
+    unsure = arrays.DTYPES if passing.base_name(op) == "frac" else safeguards.SIXTEEN_BITS
+    return safeguards.settled(op(*args, **kwargs), tuple(unsure))
 
 
 def _entry(registry: Any, op: Overload) -> str | None:
@@ -101,11 +109,11 @@ def route(op: Overload) -> Route:
     if mapped is not None:
         return Route(MAPPED, _alone(mapped))
     if _entry(passing.ON_REALS, op):
-        return Route(PASSED, _alone(_if_all(lambda dtype: not dtype.is_complex)))
+        return Route(PASSED, _alone(_on_reals))
     if decomposing.decomposition(op) is not None:
         return Route(DECOMPOSED, decomposing.in_binary32)
     if _entry(passing.ON_INTEGERS, op):
-        return Route(ON_INTEGERS, _alone(_if_all(passing.is_integer)))
+        return Route(ON_INTEGERS, _alone(_on_integers))
     return Route(REFUSED, _alone(_unmapped))
 
 
@@ -131,6 +139,8 @@ class Bridge:
             with _Within(self, within or op):
                 return function(*args, **kwargs)
 
+        if safeguards.writes_values(op):
+            args = safeguards.apart(op, args, kwargs)
         try:
             return route(op).run(through, op, args, kwargs)
         except Refusal as refusal:

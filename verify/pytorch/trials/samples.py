@@ -85,6 +85,7 @@ def _reductions(make: Inputs) -> Iterator[Any]:
     yield from (aten._logcumsumexp(x.detach(), 1), x.dist(x.flip(0)))
     yield from (torch.cdist(flat, make.normal(3, 4), p) for p in (2, 1, 3, torch.inf))
     yield from (F.pdist(flat), aten._euclidean_dist(flat, make.normal(3, 4)))
+    yield from (x.detach().histc(7), x.detach().histc(5, -1, 2))
 
 
 def _products(make: Inputs) -> Iterator[Any]:
@@ -211,6 +212,9 @@ def _moves(make: Inputs) -> Iterator[Any]:
     yield torch.hann_window(7, periodic=False)
     pooled = F.max_pool2d(make.normal(1, 2, 4, 4), 2, return_indices=True)
     yield from (F.max_unpool2d(*pooled, 2), F.max_unpool3d(*(t[None] for t in pooled), (1, 2, 2)))
+    yield from (x.slice_scatter(whole[:2], 0, 1, 3), x.select_scatter(whole[0], 0, 1))
+    yield x.gather(0, order[:, None])
+    yield from (x.diagonal_scatter(x[:, 0]), x.contiguous().as_strided_scatter(x[0], [6], [2]))
 
 
 def _draws(make: Inputs) -> Iterator[Any]:

@@ -37,6 +37,7 @@ def _maxima(rows: Any, indices: Any, bags: Any, count: int) -> tuple[Any, Any]:
 @maps(
     "_embedding_bag _embedding_bag_forward_only",
     ignores=["scale_grad_by_freq", "sparse", "include_last_offset"],
+    hangs_on_values=True,
 )
 def _embedding_bag(
     table: Real,

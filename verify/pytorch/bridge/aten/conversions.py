@@ -2,6 +2,7 @@
 
 import functools
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 
 from samebits.reference import ops
 from samebits.reference.dtypes import FLOAT64
-from samebits.verify.pytorch.bridge import arrays, passing
+from samebits.verify.pytorch.bridge import arrays, passing, safeguards
 from samebits.verify.pytorch.bridge.mapping import (
     Args,
     Keywords,
@@ -103,7 +104,17 @@ def _join(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
     parts, *rest = args
     if len(dtypes := {x.dtype for x in tensors_in(parts)}) > 1:
         parts = as_dtype(parts, functools.reduce(torch.promote_types, dtypes))
+    if "out" in kwargs and all(torch.can_cast(dtype, kwargs["out"].dtype) for dtype in dtypes):
+        parts = as_dtype(parts, kwargs["out"].dtype)
     return op(parts, *rest, **kwargs)
+
+
+@steers("as_strided_scatter diagonal_scatter select_scatter slice_scatter")
+def _embed(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
+    """Strides of one's own choosing may overlap, so those go on one thread."""
+    whole, part, *rest = args
+    with safeguards.one_thread() if "as_strided" in op.name() else nullcontext():
+        return op(whole, as_dtype(part, whole.dtype), *rest, **kwargs)
 
 
 @steers("resize resize_as")

@@ -160,7 +160,7 @@ def _multinomial(weights: Stored, /, num_samples: int, replacement: bool, genera
     shares = _as_shares(np.atleast_2d(weights))
     if not replacement:  # The first to arrive, where each waits for an exponential time.
         waits = ops.div(_unit_exponential(shares.shape, generator), shares)
-        return np.argsort(waits, axis=1, kind="stable")[:, :num_samples]
+        return np.lexsort([waits, ops.equal(shares, 0)], axis=1)[:, :num_samples]
     units = 1 << (62 - shares.shape[1].bit_length())
     ends = np.cumsum(ops.cast(np.ceil(ops.mul(shares, units)), np.int64), axis=1)
     darts = [_integers(0, int(row[-1]), (num_samples,), generator) for row in ends]
@@ -171,6 +171,8 @@ def _multinomial(weights: Stored, /, num_samples: int, replacement: bool, genera
 
 def _as_shares(weights: Any) -> Any:
     """Each row over its largest."""
+    if weights.dtype == np.float64:  # A power of two brings them within float32's range.
+        weights = np.ldexp(weights, -np.frexp(weights.max(axis=1, keepdims=True))[1])
     weights = arrays.converted(weights, np.dtype(np.float32))
     if not (ops.greater_equal(weights, 0) & ops.less(weights, np.inf)).all():
         raise RuntimeError("probability tensor contains either `inf`, `nan` or element < 0")

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from samebits.verify.pytorch.bridge import passing
+from samebits.verify.pytorch.bridge import safeguards
 from samebits.verify.pytorch.bridge.mapping import Args, Keywords, steers
 from samebits.verify.pytorch.interception import Overload, Proceed
-from samebits.verify.pytorch.schemas import schema
+from samebits.verify.pytorch.schemas import schema, tensors_in
 
 
 def _outs(op: Overload, named: Keywords) -> list[Any]:
@@ -36,10 +36,12 @@ def _topk(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
 @steers("amax amin aminmax argmax argmin clamp clamp_max clamp_min max maximum min minimum relu")
 def _choose(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
     """Choosing among binary64 values rounds nothing. Which zero wins varies, so +0 does."""
-    if args[0].dtype != torch.float64 or not args[0].is_cpu:
+    floats = [x for x in tensors_in(args) if x.is_floating_point()]
+    leading = [x for x in floats if x.dim()] or floats  # Beside others, a 0-d tensor is a number.
+    if not any(x.dtype == torch.float64 and x.is_cpu for x in leading):
         return compute(op, args, kwargs)
-    results = op(*args, **kwargs)
-    for result in results if isinstance(results, tuple) else [results]:
-        if not passing.is_integer(result.dtype):
+    results = safeguards.settled(op(*args, **kwargs), (torch.float64,))
+    for result in tensors_in(results):
+        if result.is_floating_point():
             result.masked_fill_(result == 0, 0)
     return results

@@ -146,3 +146,16 @@ def _prod(x: Real, /, dim: Dims = None) -> Any:
         rows = np.concatenate([rows, filler], axis=1)
         rows = ops.mul(rows[:, ::2], rows[:, 1::2])
     return rows
+
+
+@maps("histc")
+def _histc(x: Real, bins: int, low: Real, high: Real, /) -> Any:
+    if ops.equal(low, high) and x.size:
+        low, high = ops.min(x), ops.max(x)
+    if ops.equal(low, high):
+        low, high = ops.sub(low, 1), ops.add(high, 1)
+    if not ops.less(width := ops.sub(high, low), np.inf) or ops.less(width, 0):
+        raise RuntimeError(f"torch.histc: range of [{low}, {high}] is not finite and ascending")
+    inside = x[ops.greater_equal(x, low) & ops.less_equal(x, high)]
+    places = ops.cast(ops.div(ops.mul(ops.sub(inside, low), bins), width), np.int64)
+    return np.bincount(np.minimum(places, bins - 1), minlength=bins)

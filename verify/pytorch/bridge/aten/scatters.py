@@ -1,7 +1,6 @@
 """Ops that add values at given places. Terms that meet are added in the order of their indices."""
 
 import math
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from samebits.reference import ops
 from samebits.reference.engines import current
 from samebits.reference.ops.indexing import scattered
+from samebits.verify.pytorch.bridge import safeguards
 from samebits.verify.pytorch.bridge.aten.reductions import vector_norm
 from samebits.verify.pytorch.bridge.mapping import (
     Args,
@@ -24,8 +24,6 @@ from samebits.verify.pytorch.bridge.mapping import (
 from samebits.verify.pytorch.bridge.rehearsal import Layout
 from samebits.verify.pytorch.interception import Overload, Proceed
 from samebits.verify.pytorch.schemas import schema
-
-_switching = threading.Lock()
 
 
 def require_within(indices: Any, length: int) -> None:
@@ -58,21 +56,15 @@ def _put(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
     """Of values put in one place the last stays. PyTorch sees to that only when it is told to."""
     if schema(op).named(args, kwargs).get("accumulate") or not args[0].is_cpu:
         return compute(op, args, kwargs)
-    with _switching:
-        usual = torch._C._get_deterministic_algorithms()
-        warns = torch._C._get_deterministic_algorithms_warn_only()
-        threads = torch.get_num_threads()
-        is_serial = op.overloadpacket.__name__.startswith(("put", "max_unpool"))
-        try:
-            if is_serial:
-                torch.set_num_threads(1)
-            else:
-                torch._C._set_deterministic_algorithms(True, warn_only=warns or not usual)
-            return op(*args, **kwargs)
-        finally:
-            if is_serial:
-                torch.set_num_threads(threads)
-            torch._C._set_deterministic_algorithms(usual, warn_only=warns)
+    name = op.overloadpacket.__name__
+    with safeguards.deterministic() if "index" in name else safeguards.one_thread():
+        result = op(*args, **kwargs)
+    return safeguards.settled(result, safeguards.SIXTEEN_BITS) if "scatter" in name else result
+
+
+@steers("gather")
+def _gather(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
+    return safeguards.settled(op(*args, **kwargs), safeguards.SIXTEEN_BITS)
 
 
 @maps("index_put", "_index_put_impl", "_unsafe_index_put", ignores=["accumulate", "unsafe"])

@@ -1,0 +1,92 @@
+"""What stock PyTorch would leave to the machine, even in an op that cannot round."""
+
+import functools
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from samebits.verify.pytorch.bridge import arrays
+from samebits.verify.pytorch.bridge.mapping import Args, Keywords
+from samebits.verify.pytorch.interception import Overload
+from samebits.verify.pytorch.schemas import schema, tensors_in
+
+SIXTEEN_BITS = (torch.float16, torch.bfloat16)
+
+
+@functools.cache
+def writes_values(op: Overload) -> bool:
+    """Lists are left to the ops that their elements go through."""
+    is_view = torch.Tag.inplace_view in op.tags or op.overloadpacket.__name__ == "set_"
+    return bool(schema(op).written) and not is_view and "_foreach_" not in op.name()
+
+
+def _extent(tensor: Any) -> tuple[int, int]:
+    if not (
+        tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested and tensor.numel()
+    ):
+        return 0, 0
+    last = sum([(n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True)])
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+
+
+def _apart_from(target: Any, value: Any) -> Any:
+    if type(value) is list:
+        return [_apart_from(target, item) for item in value]
+    if not isinstance(value, torch.Tensor) or value is target:
+        return value
+    (start, stop), (other_start, other_stop) = _extent(target), _extent(value)
+    return value.clone() if start < other_stop and other_start < stop else value
+
+
+def apart(op: Overload, args: Args, kwargs: Keywords) -> Args:
+    """The arguments, with a copy of each that overlaps what the op writes.
+
+    PyTorch does not notice `x[:, 1:] = x[:, :-1]`, whose result then hangs on threads and vectors.
+    """
+    names, written = schema(op).names, schema(op).written
+    named = schema(op).named(args, kwargs)
+    for target in (named[name] for name in written if isinstance(named[name], torch.Tensor)):
+        if schema(op).outs and target.is_cpu and not target.numel():
+            arrays.make_room(target, math.inf)
+        pairs = zip(names, args, strict=False)
+        args = tuple([x if name in written else _apart_from(target, x) for name, x in pairs])
+    return args
+
+
+def settled(results: Any, dtypes: tuple[Any, ...]) -> Any:
+    """With every NaN of these dtypes made canonical. PyTorch's vector and scalar code differ."""
+    for result in tensors_in(results):
+        if result.dtype in dtypes and result.is_cpu and result.layout is torch.strided:
+            result.masked_fill_(result.isnan(), math.nan)
+    return results
+
+
+_switching = threading.RLock()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    with _switching:
+        usual = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(usual)
+
+
+@contextmanager
+def deterministic() -> Iterator[None]:
+    """Other threads see the switch too, so it only warns them."""
+    with _switching:
+        usual = torch._C._get_deterministic_algorithms()
+        warns = torch._C._get_deterministic_algorithms_warn_only()
+        torch._C._set_deterministic_algorithms(True, warn_only=warns or not usual)
+        try:
+            yield
+        finally:
+            torch._C._set_deterministic_algorithms(usual, warn_only=warns)
