@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from samebits.reference.native import entry, pool
+from samebits.reference.native import entry
 from samebits.reference.native.compiler import Program
 from samebits.reference.native.fpmode import in_default_mode
 
@@ -16,25 +16,21 @@ class Kernel(Program):
 
     def __init__(self, function: Callable[..., None], name: str | None = None) -> None:
         super().__init__(function, name)
-        self._count = function.__code__.co_argcount
-        assert self._count <= entry.MOST_ARGUMENTS
+        self.count = function.__code__.co_argcount
+        assert self.count <= entry.MOST_ARGUMENTS
         self._door: tuple[Callable[..., None], Any] | None = None
 
     def __call__(self, *arguments: Any) -> None:
-        if len(arguments) != self._count:
-            raise TypeError(f"{self.name} takes {self._count} arguments, got {len(arguments)}")
-        if self._door is None:
-            self._door = entry.door(self.code.address)
-        enter, context = self._door
+        if len(arguments) != self.count:
+            raise TypeError(f"{self.name} takes {self.count} arguments, got {len(arguments)}")
+        enter, context = self._door or self.load()
         enter(context, arguments)
+
+    def load(self) -> tuple[Callable[..., None], Any]:
+        """Compile or fetch all that a call needs."""
+        self._door = self._door or entry.door(self.code.address)
+        return self._door
 
     def _load(self) -> Any:
         # Compiling under flush-to-zero would bake subnormal constants into the cache as zeros.
         return in_default_mode(super()._load)
-
-    def split(self, count: int, threads: int, *arguments: Any) -> None:
-        """Run `kernel(start, stop, *arguments)` over `range(count)`, shared among threads."""
-        if threads <= 1:
-            self(0, count, *arguments)
-        else:
-            pool.split(lambda start, stop: self(start, stop, *arguments), count, threads)

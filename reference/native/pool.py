@@ -9,8 +9,12 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
+import numpy as np
+
 # Waking a thread takes tens of microseconds, so a smaller share is not worth handing over.
 MIN_SHARE_NANOSECONDS = 100_000
+# Goes up whenever the pool wants back the threads that it has lent. Compiled code watches it.
+RECALLS = np.zeros(1, np.int64)
 
 
 def available_cores() -> int:
@@ -23,7 +27,7 @@ def worthwhile(threads: int, nanoseconds: int) -> int:
     return threads if shares > threads else shares or 1
 
 
-class _Share:
+class Share:
     """Part of a job. Whoever claims it first runs it, so a caller never waits on a busy pool."""
 
     def __init__(self, work: Callable[[int, int], None], start: int, stop: int) -> None:
@@ -41,6 +45,10 @@ class _Share:
                 except Exception as error:
                     self.error = error
 
+    @property
+    def is_over(self) -> bool:
+        return not self._unclaimed and not self._running.locked()
+
     def cancel(self) -> None:
         with self._running:
             self._unclaimed.clear()
@@ -51,18 +59,19 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self.queue: SimpleQueue[_Share] = SimpleQueue()
+        self.queue: SimpleQueue[Share] = SimpleQueue()
         self._size = 0
         self._growing = threading.Lock()
 
-    def grow(self, size: int) -> None:
+    def grow(self, size: int) -> bool:
         with self._growing:
             while self._size < size:
                 try:
                     threading.Thread(target=self._serve, name="samebits", daemon=True).start()
                 except RuntimeError:  # No thread to be had: callers run their own shares.
-                    return
+                    return False
                 self._size += 1
+        return True
 
     def _serve(self) -> None:
         while True:
@@ -74,13 +83,22 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.reset)
 
 
+def lend(work: Callable[[], None], number: int) -> Share:
+    """Have a thread run `work`, with `number` in all. It must end soon after `RECALLS` changes."""
+    share = Share(lambda *_: work(), 0, 0)
+    if _pool.grow(number):
+        _pool.queue.put(share)
+    return share
+
+
 def split(work: Callable[[int, int], None], count: int, threads: int) -> None:
     """Call `work(start, stop)` on up to `threads` even ranges that cover `range(count)`."""
     parts = min(threads, count)
     if parts <= 1:
         work(0, count)
         return
-    shares = [_Share(work, count * i // parts, count * (i + 1) // parts) for i in range(parts)]
+    RECALLS[0] += 1
+    shares = [Share(work, count * i // parts, count * (i + 1) // parts) for i in range(parts)]
     _pool.grow(parts - 1)
     try:
         for share in shares[1:]:

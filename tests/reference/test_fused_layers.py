@@ -10,7 +10,7 @@ import pytest
 from trees import python
 
 from samebits.reference import Tensor, engine, ops, random
-from samebits.reference.native import transposing
+from samebits.reference.native import crew, pool, transposing
 from samebits.verify import calls
 from samebits.verify.specs.cases import Case
 
@@ -188,11 +188,21 @@ def test_callers_on_several_threads_share_the_crew():
     assert wrong == [0] * 4
 
 
+def test_the_pool_gets_its_threads_back_from_the_crew(monkeypatch):
+    x, meeting = np.ones(1 << 20, np.float32), threading.Barrier(3, timeout=60)
+    with engine("fast", 3):
+        for _ in range(20):
+            assert ops.sum(ops.add(x, x)) == 2 << 20
+            pool.split(lambda start, stop: meeting.wait(), 3, 3)
+        monkeypatch.setattr(crew, "IS_AVAILABLE", False)
+        assert (ops.matmul(x.reshape(-1, 64), ops.add(x, x)[:640].reshape(64, 10)) == 128).all()
+
+
 def test_the_crew_sleeps_survives_a_fork_and_lets_python_exit(tmp_path):
     script = """
-import os
+import os, time
 from samebits.reference import engine, ops, random
-from samebits.reference.engines.fast.crew import _crew
+from samebits.reference.native.crew import _crew
 
 x, weight = random.normal((1, 500), seed=0), random.normal((900, 500), seed=1)
 with engine("fast", 3):
@@ -200,9 +210,11 @@ with engine("fast", 3):
     if not (child := os.fork()):
         os._exit(ops.linear(x, weight).tobytes() != wanted or len(_crew.helpers) != 2)
     print(os.waitpid(child, 0)[1])
-    for helper in _crew.helpers:
-        print(helper.polling.acquire(timeout=300))
-        helper.polling.release()
+    for helper in _crew.helpers.values():
+        end = time.monotonic() + 300
+        while not helper.is_over and time.monotonic() < end:
+            time.sleep(0.01)
+        print(helper.is_over)
     ops.linear(x, weight)
 """
     assert python(script, tmp_path) == "0\nTrue\nTrue\n"

@@ -1,19 +1,18 @@
 """Packed, register-tiled matmul. Threads share out rows, columns or batches, and never k."""
 
-import threading
 from collections.abc import Callable
 
 import numpy as np
 
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import MATMUL_BLOCK
-from samebits.reference.engines.fast import crew, thin, tile
+from samebits.reference.engines.fast import thin, tile
 from samebits.reference.engines.fast.tile import COLUMNS, ROWS, Matrix
-from samebits.reference.native import pool
+from samebits.reference.native import crew
 from samebits.reference.native.compiler import inline, routine
 from samebits.reference.native.instructions import copy_floats, stack
 from samebits.reference.native.kernel import Kernel
-from samebits.reference.native.memory import Array, Floats, Longs, aligned_floats
+from samebits.reference.native.memory import Array, Floats, Longs
 from samebits.reference.native.transposing import SQUARE, transpose_floats
 
 # A band of a stays in the first-level cache while a packed block of b streams past it.
@@ -22,15 +21,15 @@ COLUMN_BLOCK = 256
 ROW_BLOCK = 1032
 
 _PACKED_B_SIZE = DEPTH_BLOCK * COLUMN_BLOCK
+assert _PACKED_B_SIZE + DEPTH_BLOCK * ROW_BLOCK <= crew.SCRATCH_SIZE
 _FMAS_PER_NANOSECOND = 32
 _LOADS_PER_NANOSECOND = 4
-_CREW_HEAD_START = 16  # The crew repays a share so many times smaller than the pool does.
+_THIN_HEAD_START = 16  # A few-row product waits on memory, and has little to hand over.
 _ZERO = np.float32(0)
 
 _PRODUCTS, _ROWS, _COLUMNS = range(3)  # What threads share out.
 
 _edge_tile = stack(Floats, ROWS * COLUMNS)
-_per_thread = threading.local()
 
 
 @inline
@@ -197,17 +196,6 @@ def _batched(multiply: Callable[..., None], name: str) -> Kernel:
 packed_kernel = _batched(_multiply, "packed")
 streaming_kernel = _batched(thin.along_rows, "streaming")
 transposing_kernel = _batched(thin.along_columns, "transposing")
-# Pieces for each thread of the crew. More even out a late start, but cut a streamed row short.
-_CREW_PIECES = {streaming_kernel: 1, transposing_kernel: 4} if crew.IS_AVAILABLE else {}
-
-
-def _scratch() -> Array:
-    """This thread's packing memory."""
-    try:
-        scratch: Array = _per_thread.scratch
-    except AttributeError:
-        scratch = _per_thread.scratch = aligned_floats(_PACKED_B_SIZE + DEPTH_BLOCK * ROW_BLOCK)
-    return scratch
 
 
 def _kernel_for(m: int, b: Array) -> Kernel:
@@ -236,29 +224,26 @@ def _nanoseconds(m: int, b: Array) -> int:
 
 def fma_chain(a: Array, b: Array, threads: int) -> Array:
     kernel, count, arguments = _prepared(a, b)
-    m, n, pieces = a.shape[-2], b.shape[-1], _CREW_PIECES.get(kernel)
+    m, n, is_thin = a.shape[-2], b.shape[-1], kernel in (streaming_kernel, transposing_kernel)
     if threads > 1:
-        threads = pool.worthwhile(threads, _nanoseconds(m, b) * (_CREW_HEAD_START if pieces else 1))
+        head_start = _THIN_HEAD_START if is_thin else crew.HEAD_START
+        threads = crew.worthwhile(threads, _nanoseconds(m, b), head_start)
     if threads == 1:
-        kernel(0, count, _PRODUCTS, *arguments, _scratch())
-    elif pieces and count >= threads:
-        crew.split(kernel, count, 1, threads, (_PRODUCTS, *arguments), _scratch)
-    elif pieces:
-        piece = -(-n // (COLUMNS * threads * pieces)) * COLUMNS
-        crew.split(kernel, n, piece, threads, (_COLUMNS, *arguments), _scratch)
+        kernel(0, count, _PRODUCTS, *arguments, crew.scratch())
+    elif count >= threads:
+        crew.split(kernel, count, threads, _PRODUCTS, *arguments)
     else:
-        by_side = (_ROWS, m, ROWS) if m >= n else (_COLUMNS, n, COLUMNS)
-        cut, length, unit = (_PRODUCTS, count, 1) if count >= threads else by_side
-
-        def work(start: int, stop: int) -> None:
-            kernel(start * unit, min(stop * unit, length), cut, *arguments, _scratch())
-
-        pool.split(work, -(-length // unit), threads)
+        # More pieces even out a late start, but each packs again, or cuts a streamed row short.
+        pieces = threads * (4 if kernel is transposing_kernel else 1)
+        by_rows = m >= n and not is_thin
+        cut, length, unit = (_ROWS, m, ROWS) if by_rows else (_COLUMNS, n, COLUMNS)
+        piece = -(-length // (unit * pieces)) * unit
+        crew.split(kernel, length, threads, cut, *arguments, piece=piece)
     return arguments[-1]
 
 
 def fma_chain_by_rows(a: Array, b: Array, share: Callable[..., None]) -> Array:
     """The same, with the rows shared out by `share`, which is like `FastEngine.share`."""
     (kernel, _, arguments), m = _prepared(a, b), a.shape[-2]
-    share(lambda *rows: kernel(*rows, _ROWS, *arguments, _scratch()), m, _nanoseconds(m, b))
+    share(lambda *rows: kernel(*rows, _ROWS, *arguments, crew.scratch()), m, _nanoseconds(m, b))
     return arguments[-1]

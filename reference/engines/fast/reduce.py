@@ -14,7 +14,7 @@ from numba.core import cgutils
 
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.fast import scalars
-from samebits.reference.native import pool
+from samebits.reference.native import crew
 from samebits.reference.native.compiler import builtin, inline
 from samebits.reference.native.instructions import (
     FLOAT,
@@ -155,7 +155,7 @@ class Reduction:
 
     def __call__(self, x: Array, threads: int) -> Array:
         while True:
-            x = self._one_pass(x, pool.worthwhile(threads, x.size // 6))
+            x = self._one_pass(x, crew.worthwhile(threads, x.size // 6))
             if x.shape[1] == 1:
                 return x[:, 0]
 
@@ -164,9 +164,11 @@ class Reduction:
         blocks = -(-n // (ROW_BLOCK if inner == 1 else COLUMN_BLOCK))
         y = np.empty((outer, blocks, inner), FLOAT32)
         if inner == 1:
-            self.rows.split(outer * blocks, threads, n, x, y)
+            crew.split(self.rows, outer * blocks, threads, n, x, y)
         else:
-            self.columns.split(outer * blocks * -(-inner // _COLUMN_SPAN), threads, n, inner, x, y)
+            crew.split(
+                self.columns, outer * blocks * -(-inner // _COLUMN_SPAN), threads, n, inner, x, y
+            )
         return y
 
 
@@ -193,5 +195,5 @@ def sum_runs(start: int, stop: int, runs: int, rows: int, width: int, x: Floats,
 def sum_around(x: Array, threads: int) -> Array:
     """The first pass over both outer axes of a contiguous, non-empty array of three."""
     y = np.empty((x.shape[1], -(-x.shape[0] * x.shape[2] // ROW_BLOCK), 1), FLOAT32)
-    sum_runs.split(y.size, pool.worthwhile(threads, x.size // 4), *x.shape, x, y)
+    crew.split(sum_runs, y.size, crew.worthwhile(threads, x.size // 4), *x.shape, x, y)
     return y

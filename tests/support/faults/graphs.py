@@ -67,7 +67,11 @@ def long_rows_drift(patch, name):
 
 
 def wrong_layout(patch, name):
-    patch.setattr(matmul, "transposing_kernel", lambda *arguments: arguments[-2].fill(0))
+    def drift(product, a, b, threads):
+        is_hit = matmul._kernel_for(a.shape[-2], b) is matmul.transposing_kernel
+        return flipped(product) if is_hit else product
+
+    after(patch, matmul, "fma_chain", drift)
 
 
 FAULTS = {

@@ -1,6 +1,6 @@
-"""Threads that stay awake between the few-row products of decoding.
+"""Shares one kernel's work among threads of the pool, which stay awake for the next.
 
-Such a product takes about as long as the pool needs to wake a thread, and a token has hundreds.
+A small kernel takes about as long as waking a thread, and they come in hundreds, as in decoding.
 So a helper polls a board for pieces of work, outside Python, and sleeps only after a quiet spell.
 The caller takes pieces too, and so never waits for a helper that has not started one.
 """
@@ -9,30 +9,32 @@ import atexit
 import ctypes
 import os
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from queue import SimpleQueue
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
+from samebits.reference.native import pool
 from samebits.reference.native.compiler import builtin, inline
-from samebits.reference.native.instructions import INT32, INT64, address_of, stack
+from samebits.reference.native.instructions import INT32, INT64, stack
 from samebits.reference.native.kernel import Kernel
-from samebits.reference.native.memory import Array, Longs
+from samebits.reference.native.memory import Array, Longs, aligned_floats
 
 # Between polls a thread gives way to any other, so polling costs little on a busy machine.
 _YIELD = os.name == "posix" and ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
 IS_AVAILABLE = bool(_YIELD)
+SCRATCH_SIZE = 1 << 20  # Floats that each thread has of its own. Only those it uses take memory.
+HEAD_START = 4  # The crew repays a share so many times smaller than the pool does.
 _PATIENCE = 1500  # Polls before a helper sleeps: around a millisecond.
 
 # Places on the board. The job's are written only by its owner, while no piece is out.
 _OWNED, _UNCLAIMED, _FINISHED, _CLOSED, _GIVE_WAY, _THREADS = range(6)
 _KERNEL, _LENGTH, _PIECE, _ARGUMENTS = range(6, 10)
-_SHARED = 5  # A kernel takes start, stop, these arguments, and the scratch memory of its thread.
+_SHARED = 5  # The most arguments after start and stop. Only with all of them may scratch follow.
 
 _arguments = stack(Longs, _SHARED)
+_per_thread = threading.local()
 
 
 @builtin(int, Longs)
@@ -76,9 +78,9 @@ def _take_piece(board: Longs, scratch: Longs) -> bool:
 
 
 @Kernel
-def assist(board: Longs, number: int, scratch: Longs) -> None:
+def assist(board: Longs, number: int, recalls: Longs, lent_at: int, scratch: Longs) -> None:
     polls = 0
-    while polls < _PATIENCE and not _load(board + _CLOSED):
+    while polls < _PATIENCE and not _load(board + _CLOSED) and _load(recalls) == lent_at:
         if number < _load(board + _THREADS) and _take_piece(board, scratch):
             polls = 0
         else:
@@ -93,17 +95,16 @@ def lead(
     threads: int,
     length: int,
     piece: int,
-    cut: int,
-    layout: Longs,
-    a: Longs,
-    b: Longs,
-    c: Longs,
+    a: int,
+    b: int,
+    c: int,
+    d: int,
+    e: int,
     scratch: Longs,
 ) -> None:
     has_helpers = _replace(board + _OWNED, 0, 1)  # Unless another caller has them.
     shared = board + _ARGUMENTS if has_helpers else _arguments()
-    shared[0], shared[1] = cut, address_of(layout)
-    shared[2], shared[3], shared[4] = address_of(a), address_of(b), address_of(c)
+    shared[0], shared[1], shared[2], shared[3], shared[4] = a, b, c, d, e
     if not has_helpers:
         _call(kernel, 0, length, shared, scratch)
         return
@@ -117,23 +118,13 @@ def lead(
     _add(board + _OWNED, -1)
 
 
-class _Helper:
-    def __init__(self, board: Array, number: int, scratch: Callable[[], Array]) -> None:
-        self._bell, self._is_awake, self.polling = SimpleQueue[None](), False, threading.Lock()
-        arguments = board, number, scratch
-        threading.Thread(target=self._serve, args=arguments, name="samebits", daemon=True).start()
-
-    def wake(self) -> None:
-        if not self._is_awake and self._bell.empty():
-            self._bell.put(None)
-
-    def _serve(self, board: Array, number: int, scratch: Callable[[], Array]) -> None:
-        while True:
-            self._bell.get()
-            self._is_awake = True
-            with self.polling:
-                assist(board, number, scratch())
-            self._is_awake = False
+def scratch() -> Array:
+    """The calling thread's."""
+    try:
+        memory: Array = _per_thread.scratch
+    except AttributeError:
+        memory = _per_thread.scratch = aligned_floats(SCRATCH_SIZE)
+    return memory
 
 
 class _Crew:
@@ -143,21 +134,23 @@ class _Crew:
     def reset(self) -> None:
         self.board = np.zeros(_ARGUMENTS + _SHARED, np.int64)
         self.board[_GIVE_WAY] = _YIELD or 0
-        self.helpers: list[_Helper] = []
-        self._hiring = threading.Lock()
+        self.helpers: dict[int, pool.Share] = {}  # The latest loan, by the helper's number.
 
-    def hire(self, count: int, scratch: Callable[[], Array]) -> None:
-        _ = assist.code  # Compiled here, where an error or Ctrl-C can reach the caller.
-        with self._hiring, suppress(RuntimeError):  # No thread to be had: the caller does it all.
-            while len(self.helpers) < count:
-                self.helpers.append(_Helper(self.board, len(self.helpers) + 1, scratch))
+    def wake(self, threads: int) -> None:
+        for number in range(1, threads):
+            if number not in self.helpers or self.helpers[number].is_over:
+                assist.load()  # Here, where an error or Ctrl-C can reach the caller.
+                work = partial(self._assist, number, int(pool.RECALLS[0]))
+                self.helpers[number] = pool.lend(work, number)
+
+    def _assist(self, number: int, lent_at: int) -> None:
+        assist(self.board, number, pool.RECALLS, lent_at, scratch())
 
     def dismiss(self) -> None:
         """No helper may be in compiled code while Python takes that apart."""
         self.board[_CLOSED] = 1
-        for helper in self.helpers:
-            with helper.polling:
-                pass
+        for helper in [*self.helpers.values()]:
+            helper.cancel()
 
 
 _crew = _Crew()
@@ -166,17 +159,32 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_crew.reset)
 
 
-def split(
-    kernel: Kernel,
-    length: int,
-    piece: int,
-    threads: int,
-    arguments: tuple[int, tuple[int, ...], Array, Array, Array],
-    scratch: Callable[[], Array],
-) -> None:
-    """Run a matmul kernel over `range(length)`, in pieces. `scratch` gives a thread its own."""
-    if len(_crew.helpers) < threads - 1:
-        _crew.hire(threads - 1, scratch)
-    for helper in _crew.helpers[: threads - 1]:
-        helper.wake()
-    lead(_crew.board, kernel.code.address, threads, length, piece, *arguments, scratch())
+def worthwhile(threads: int, nanoseconds: int, head_start: int = HEAD_START) -> int:
+    """How many of `threads` to use for a kernel that takes one thread about that long."""
+    return pool.worthwhile(threads, nanoseconds * (head_start if IS_AVAILABLE else 1))
+
+
+def split(kernel: Kernel, length: int, threads: int, *arguments: Any, piece: int = 0) -> None:
+    """Run `kernel(start, stop, *arguments)` over `range(length)`, in pieces of that length.
+
+    A kernel with one more parameter gets its thread's `scratch`. By default a thread has two
+    pieces, which evens out a late start.
+    """
+    if threads <= 1 or length <= 1:
+        _run(kernel, arguments, 0, length)
+    elif not IS_AVAILABLE:
+        pool.split(partial(_run, kernel, arguments), length, threads)
+    else:
+        assert kernel.count == 2 + len(arguments) + (kernel.count == 3 + _SHARED)
+        _crew.wake(threads)
+        piece, unused = piece or -(-length // (2 * threads)), (0,) * (_SHARED - len(arguments))
+        lead(
+            _crew.board, kernel.code.address, threads, length, piece, *arguments, *unused, scratch()
+        )
+
+
+def _run(kernel: Kernel, arguments: tuple[Any, ...], start: int, stop: int) -> None:
+    if kernel.count == 2 + len(arguments):
+        kernel(start, stop, *arguments)
+    else:
+        kernel(start, stop, *arguments, scratch())
