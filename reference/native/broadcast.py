@@ -67,7 +67,7 @@ def _continues(inner_axis: Sequence[int], strides: Sequence[int]) -> bool:
 
 
 @builtin(type(None), int, int, Longs)
-def _call_loop(builder: Any, loop: Any, count: Any, addresses: Any) -> None:
+def call_loop(builder: Any, loop: Any, count: Any, addresses: Any) -> None:
     signature = ir.FunctionType(ir.VoidType(), [INT64, addresses.type])
     builder.call(builder.inttoptr(loop, signature.as_pointer()), [count, addresses])
 
@@ -142,5 +142,5 @@ def walk(start: int, stop: int, loop: int, table: Longs, bases: Longs) -> None:
                 elif source != buffered[operand]:
                     _gather(addresses[operand], source, 0, sizes[operand], longest)
                     buffered[operand] = source
-        _call_loop(loop, count, addresses)
+        call_loop(loop, count, addresses)
         start += count

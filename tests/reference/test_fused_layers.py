@@ -62,6 +62,13 @@ def test_log_softmax(n):
     assert_engines_agree("log_softmax", Case(ops.mul(hard_rows(n), 40).T, axis=0))
 
 
+@pytest.mark.parametrize("name", ["silu", "gelu", "gelu_tanh"])
+def test_slopes(name):
+    x = hard_rows(1537)
+    for operand in (x, ops.mul(x, 30).T, x[0, :512], x[0, 0, ...], x[:0]):
+        assert_engines_agree(name, Case(operand))
+
+
 def masks(queries, keys):
     places = np.arange(keys)
     holes = random.uniform((2, 1, queries, keys), seed=3) < 0.7
