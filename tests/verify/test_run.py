@@ -155,7 +155,7 @@ def test_exact(tmp_path):
 
 @pytest.mark.parametrize(("result", "is_well"), [(judged(1, "ops"), True), (failed("bad"), False)])
 def test_an_audit_is_reported(result, is_well, monkeypatch, capsys):
-    report = SimpleNamespace(result=result)
+    report = SimpleNamespace(passed=result.passed)
     monkeypatch.setitem(vars(verify), "audit", lambda: nullcontext(report))
     assert Blocks({"audit": ""}).close(None) is is_well
     assert capsys.readouterr().err == f"{report}\n"
