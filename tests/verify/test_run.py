@@ -159,3 +159,9 @@ def test_an_audit_is_reported(result, is_well, monkeypatch, capsys):
     monkeypatch.setitem(vars(verify), "audit", lambda: nullcontext(report))
     assert Blocks({"audit": ""}).close(None) is is_well
     assert capsys.readouterr().err == f"{report}\n"
+
+
+def test_an_audit_of_a_script_without_torch_is_no_pass(tmp_path, capfd):
+    (tmp_path / "plain.py").write_text("pass")
+    assert cli.main(["run", "--audit", str(tmp_path / "plain.py")]) == 1
+    assert "never imported torch" in capfd.readouterr().err

@@ -95,7 +95,7 @@ class _Session:
             from samebits.verify.traces.writing import Writer
 
             Writer(self._options["record"], {}).__exit__(type(error), error, None)
-        return not self._is_refused
+        return not self._is_refused and "audit" not in self._options  # It checked nothing.
 
 
 def _is_importable(path: str) -> bool:
