@@ -105,3 +105,17 @@ def test_settings_suit_the_processor(monkeypatch):
 def test_the_callers_variables_are_cleared(monkeypatch):
     monkeypatch.setenv("MKL_CBWR", "COMPATIBLE")
     assert "MKL_CBWR" not in FIRST.environment()
+
+
+def test_work_in_a_child_process_is_not_the_same(matrix, monkeypatch):
+    monkeypatch.setattr(settings, "available", lambda _: [FIRST])
+    status, said = matrix(
+        "import torch\n"
+        "def train(w): torch.seed(), w.normal_()\n"
+        "if __name__ == '__main__':\n"
+        "    w = torch.zeros(3).share_memory_()\n"
+        "    torch.multiprocessing.Process(target=train, args=[w]).start()\n"
+    )
+    assert status == 1
+    assert said.count("the ops of the process that runs train are not recorded") == 1
+    assert said.endswith("MATRIX: INCOMPLETE (1 digest in 2 runs)\n")

@@ -8,6 +8,7 @@ from samebits.verify.matrix.running import Outcome
 from samebits.verify.result import Measure, Result, judged
 from samebits.verify.traces import divergence, explaining
 from samebits.verify.traces.divergence import Divergence
+from samebits.verify.traces.events import OTHER_PROCESS
 from samebits.verify.traces.inputs import printable
 
 Finding: TypeAlias = Literal["same", "machine-dependent", "not repeatable", "incomplete"]
@@ -19,7 +20,7 @@ _ADVICE = {
     "not repeatable": "Two runs in one setting differ. Seed torch, NumPy and random, and look for "
     "clocks, file order and races.",
     "machine-dependent": "The script repeats itself in one setting, so the settings are the cause.",
-    "incomplete": "A run that failed proves no sameness.",
+    "incomplete": "A run that failed, or that was seen only in part, proves no sameness.",
 }
 
 
@@ -54,7 +55,13 @@ class Judgement:
             return "not repeatable"
         if len(self.groups) > 1:
             return "machine-dependent"
-        return "incomplete" if any(run.failure for run in self.runs) else "same"
+        return "incomplete" if self._unseen or any(run.failure for run in self.runs) else "same"
+
+    @property
+    def _unseen(self) -> list[str]:
+        """The whole of the training may be in a child process, as under `mp.spawn`."""
+        gaps = (gap for run in self.runs for gap in run.gaps if gap.startswith(OTHER_PROCESS))
+        return list(dict.fromkeys(gaps))
 
     @property
     def summary(self) -> str:
@@ -69,6 +76,8 @@ class Judgement:
             if run.failure:
                 errors = run.stderr.splitlines()[-_LINES_OF_ERRORS:]
                 yield "\n".join([f"{run.setting.label}: {run.failure}", *map(printable, errors)])
+        for gap in self._unseen:
+            yield f"{printable(gap)}\nIf it computes, do that work in the script's own process."
 
     def notes(self) -> list[str]:
         """What the finding does not speak for."""
@@ -77,7 +86,9 @@ class Judgement:
             for run in self.runs
             if run.unmet
         ]
-        notes += dict.fromkeys(gap for run in self.runs for gap in run.gaps)
+        notes += dict.fromkeys(
+            gap for run in self.runs for gap in run.gaps if gap not in self._unseen
+        )
         if any(len({run.stdout for run in group.runs}) > 1 for group in self.groups):
             notes.append(
                 "runs with equal ops printed different text: times, perhaps, or results of NumPy "

@@ -13,6 +13,7 @@ import torch
 
 from samebits.verify.pytorch import callers
 from samebits.verify.pytorch.positions import frames
+from samebits.verify.traces.events import OTHER_PROCESS
 
 _MOST = 100
 _DYNAMO = os.path.join("torch", "_dynamo", "eval_frame.py")  # noqa: PTH118
@@ -95,7 +96,7 @@ def _started(process: Any) -> None:
         text = "the ops of DataLoader workers are not recorded; their batches are, as inputs"
     else:
         name = getattr(target, "__qualname__", type(target).__name__)
-        text = f"the ops of the process that runs {name} are not recorded"
+        text = f"{OTHER_PROCESS} that runs {name} are not recorded"
     for gaps in list(_open):
         gaps.add(text)
 
