@@ -50,6 +50,11 @@ def test_the_example_hangs_on_the_machine(matrix, monkeypatch, tmp_path):
         ("print(1)", [], "never imported torch"),
         ("import torch", [], "ran no PyTorch op"),
         ("import torch; torch.empty(2).exp()", [], "exp, at s.py:1, reads uninitialised memory"),
+        (
+            "import threading, torch; torch.ones(1); threading.Thread(target=[].pop).start()",
+            [],
+            "a thread died of an uncaught IndexError",
+        ),
         ("import time; time.sleep(600)", ["--timeout", "0.3"], "timed out"),
     ],
 )

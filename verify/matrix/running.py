@@ -16,7 +16,7 @@ from pathlib import Path
 
 from samebits.verify.matrix.settings import Setting
 from samebits.verify.scripts.command import command
-from samebits.verify.traces.events import UNINITIALISED, without_source
+from samebits.verify.traces.events import THREAD_DIED, UNINITIALISED, without_source
 from samebits.verify.traces.inputs import BadFile, printable
 from samebits.verify.traces.reading import FINISHED, Reader
 
@@ -155,8 +155,10 @@ def _outcome(setting: Setting, status: int | None, folder: Path, trace: Path | N
         return Outcome(*run, f"left no sound trace: {error}")
     if reader.ending != FINISHED:
         return Outcome(*run, f"left a trace that did not finish: {reader.ending}")
-    if read := next((gap for gap in reader.gaps if UNINITIALISED in gap), None):
-        return Outcome(*run, printable(read))  # Unrecorded, it could have given anything.
+    for gap in reader.gaps:
+        # Unrecorded, a read of uninitialised memory could have given anything.
+        if UNINITIALISED in gap or THREAD_DIED in gap:
+            return Outcome(*run, printable(gap))
     if not reader.count:
         return Outcome(*run, "ran no PyTorch op that could be recorded")
     return Outcome(*run, None, hasher.hexdigest(), signs, trace, reader.count, reader.gaps)

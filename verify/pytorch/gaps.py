@@ -13,7 +13,7 @@ import torch
 
 from samebits.verify.pytorch import callers
 from samebits.verify.pytorch.positions import frames
-from samebits.verify.traces.events import OTHER_PROCESS
+from samebits.verify.traces.events import OTHER_PROCESS, THREAD_DIED
 
 _MOST = 100
 _DYNAMO = os.path.join("torch", "_dynamo", "eval_frame.py")  # noqa: PTH118
@@ -49,9 +49,27 @@ class Gaps:
                 self.add(f"the thread {thread.name!r} was started before, and is not recorded")
         _open.append(self)
         try:
-            yield
+            with self._watching_deaths():
+                yield
         finally:
             _open.remove(self)
+
+    @contextmanager
+    def _watching_deaths(self) -> Iterator[None]:
+        """A thread that crashes leaves the exit status at 0."""
+        earlier = threading.excepthook
+
+        def hook(death: Any) -> None:
+            earlier(death)
+            if death.exc_type is not SystemExit and self in _open:
+                self.add(f"a thread {THREAD_DIED} {death.exc_type.__name__}")
+
+        threading.excepthook = hook
+        try:
+            yield
+        finally:
+            if threading.excepthook is hook:
+                threading.excepthook = earlier
 
     def add(self, text: str) -> None:
         if text not in self._found and len(self._found) < _MOST and os.getpid() == self._process:

@@ -11,6 +11,7 @@ DIGEST_LENGTH = 32  # Hex digits kept of each array's digest.
 UNREAD = "unread"  # In the place of a digest, for an array whose values do not matter to the op.
 GENERATOR = "generator"  # In the place of a dtype, for the state of a random generator.
 UNINITIALISED = "reads uninitialised memory"  # In a gap.
+THREAD_DIED = "died of an uncaught"  # In a gap.
 OTHER_PROCESS = "the ops of the process"  # In a gap.
 
 compact = json.JSONEncoder(separators=(",", ":")).encode
