@@ -41,6 +41,12 @@ class Allocations:
         """Of tensors about to be read. NumPy may have filled one unseen, hence the look at it."""
         return any(not _bytes(storage).any() for storage in self._taken(tensors))
 
+    def note_copied(self, source: Any, copy: Any) -> None:
+        """`deepcopy` and `to` hand on a parameter that was never initialised."""
+        is_unwritten = is_plain(source) and source.untyped_storage() in self._unwritten
+        if is_unwritten and is_plain(copy):
+            self._unwritten.add(copy.untyped_storage())
+
     def note_written(self, tensors: Iterable[Any]) -> None:
         self._taken(tensors)
 

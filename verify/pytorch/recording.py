@@ -175,6 +175,8 @@ class _Recorder:
             raise
         if state and state != values.state_of(generator):
             inputs.append(state)
+        if role.copies:
+            self._allocations.note_copied(call.all[0], result)
         if not role.may_view:
             outputs = call.outputs(result)
             if role.selects:

@@ -95,6 +95,7 @@ class Roles:
         self._unread = frozenset([*self.absent, *["self"] * is_shaped_by])
         self.selects = self.label in _SELECTING
         self.patches = name.removesuffix("_") in _PATCHING
+        self.copies = name in ("clone", "_to_copy")
         self._scales_self = name.removesuffix("_") in _SCALING_SELF
 
     def unread(self, arguments: Mapping[str, Any]) -> frozenset[str]:

@@ -190,9 +190,13 @@ def test_uninitialised_memory_is_no_difference(compared, name):
     assert compared(OVERWRITES[name], lambda _: torch.empty(300)).verdict == "same"
 
 
-def test_reading_uninitialised_memory_is_warned_of(events):
+@pytest.mark.parametrize(
+    "through", [lambda x: x, torch.Tensor.bfloat16, lambda x: copy.deepcopy(nn.Parameter(x))]
+)
+def test_reading_uninitialised_memory_is_warned_of(events, through):
     with pytest.warns(RecordWarning, match=r"exp, at .*test_recording.py:\d+, reads uninitialised"):
-        events(lambda: torch.empty(3).exp())
+        events(lambda: through(torch.empty(3)).exp())
+    events(lambda: nn.init.normal_(through(torch.empty(3))).exp())
 
 
 def quantized(x, scale=0.5):
