@@ -6,7 +6,7 @@ looked out for.
 
 import ctypes
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -25,6 +25,8 @@ def _bytes(storage: Any) -> Any:
 class Allocations:
     def __init__(self) -> None:
         self._unwritten: weakref.WeakSet[Any] = weakref.WeakSet()
+        # Of those that are written in part: the most bytes that may have been.
+        self._written: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     def clear(self, tensor: Any, start: int = 0) -> None:
         """Its storage, from that byte on."""
@@ -47,8 +49,24 @@ class Allocations:
         if is_unwritten and is_plain(copy):
             self._unwritten.add(copy.untyped_storage())
 
-    def note_written(self, tensors: Iterable[Any]) -> None:
-        self._taken(tensors)
+    def any_written_in_part(self, tensors: Iterable[Any]) -> bool:
+        """Only a read of a whole storage is sure to meet the rest of it."""
+        if not self._written:
+            return False
+        whole = (t for t in tensors if is_plain(t) and t.is_contiguous() and t.nbytes == size_of(t))
+        for storage in (tensor.untyped_storage() for tensor in whole):
+            written = self._written.pop(storage, None)
+            if written is not None and _bytes(storage).count_nonzero() <= written:
+                return True  # With more bytes than that set, NumPy has filled it.
+        return False
+
+    def note_written(self, tensors: Sequence[Any]) -> None:
+        self._written.update(dict.fromkeys(self._taken(tensors), 0))
+        for tensor in filter(is_plain, tensors if self._written else ()):
+            if (storage := tensor.untyped_storage()) in self._written:
+                self._written[storage] += tensor.nbytes
+                if self._written[storage] >= storage.nbytes():
+                    del self._written[storage]
 
     def _taken(self, tensors: Iterable[Any]) -> list[Any]:
         if not self._unwritten:

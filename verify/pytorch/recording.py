@@ -192,9 +192,12 @@ class _Recorder:
     def _inputs(self, call: _Call, at: Position) -> list[Value]:
         # The schemas of other libraries' ops, such as collectives, may hide what they write.
         self._allocations.note_written(() if call.role.is_aten else call.all)
-        if self._allocations.any_unwritten(call.read[call.role.patches :]):
-            op = f"{call.role.label}, at {at.source or 'an unknown line'},"
+        read = call.read[call.role.patches :]
+        op = f"{call.role.label}, at {at.source or 'an unknown line'},"
+        if self._allocations.any_unwritten(read):
             self.gaps.add(f"{op} {UNINITIALISED}, which holds zeros only while recording")
+        elif self._allocations.any_written_in_part(read):  # Its result may yet be cut to size.
+            self.gaps.add(f"{op} reads a partly written tensor, whose rest recording has zeroed")
         self._allocations.note_written(call.written)
         return call.inputs()
 

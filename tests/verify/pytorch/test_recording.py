@@ -199,6 +199,21 @@ def test_reading_uninitialised_memory_is_warned_of(events, through):
     events(lambda: nn.init.normal_(through(torch.empty(3))).exp())
 
 
+def test_reading_a_partly_written_tensor_is_warned_of(events):
+    def summed(rows, rest=None):
+        x = torch.empty(3, 4)
+        for row in range(rows):
+            x[row] = 1
+            x[: row + 1].exp()
+        if rest:
+            x.numpy()[rows:] = rest
+        x.sum()
+
+    events(lambda: (summed(3), summed(1, rest=0.1)))
+    with pytest.warns(RecordWarning, match=r"sum, at .*, reads a partly written tensor"):
+        events(lambda: summed(2))
+
+
 def quantized(x, scale=0.5):
     return torch.quantize_per_tensor(x, scale, 0, torch.qint8)
 
