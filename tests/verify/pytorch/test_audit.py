@@ -298,3 +298,18 @@ def test_a_large_tensor_is_read_in_tiles():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert report.passed and peak < x.numel() * 8
+
+
+@pytest.mark.parametrize("reduce", [torch.norm, torch.std, lambda x: x.norm(3)])
+def test_a_nan_that_a_backward_formula_masks_is_no_failure(reduce):
+    x = torch.zeros(3, requires_grad=True)
+    with audit() as report:
+        reduce(x).backward()
+    assert report.passed and not x.grad.any(), report
+
+
+def test_an_infinity_that_outlives_that_mask_fails():
+    x = torch.tensor([0, 1e-3], requires_grad=True)
+    with audit() as report:
+        x.std().backward(torch.tensor(1e38))
+    assert not report.passed and "inf made by aten.div" in str(report.nonfinite[0])

@@ -21,6 +21,9 @@ NAN, _FINITE = frozenset(["NaN"]), frozenset[str]()
 _ANY = frozenset(["NaN", "inf", "-inf"])
 _OPERANDS = ("value", "fill_value", "s", "other", "self", "scalar")  # Not limits or a norm's order.
 
+# These backward formulas divide by a result that may be 0, mask that, and then multiply.
+_MASKING = ("LinalgVectorNormBackward0", "NormBackward0", "NormBackward1", "StdBackward0")
+
 
 class Cause(enum.Enum):
     MADE = "made"
@@ -101,7 +104,7 @@ class Tracker:
         if kinds := _FINITE.union(*[own for _, own in found]):
             inputs = [(t, earlier.get(id(t)) or _ends(t)) for t in _inputs(op, named)]
             event = self._explain(kinds, inputs, named, site())
-            self._note(event, computes)
+            self._note(event, computes and not _is_masked_next(op))
         for tensor, own in found:
             storage = tensor.untyped_storage()
             if own:
@@ -144,3 +147,9 @@ class Tracker:
 def _inputs(op: Overload, named: Named) -> list[Tensor]:
     skipped = unread(op)
     return [*tensors_in([value for name, value in named.items() if name not in skipped])]
+
+
+def _is_masked_next(op: Overload) -> bool:
+    """What outlives the mask is still marked, and is reported at the product that follows."""
+    node = torch._C._current_autograd_node()
+    return node is not None and family(op) == "div" and node.name() in _MASKING
