@@ -313,3 +313,14 @@ def test_an_infinity_that_outlives_that_mask_fails():
     with audit() as report:
         x.std().backward(torch.tensor(1e38))
     assert not report.passed and "inf made by aten.div" in str(report.nonfinite[0])
+
+
+@pytest.mark.parametrize(
+    ("op", "work"),
+    [(aten.exp_.default, torch.exp_), (aten.exp.out, lambda x: torch.exp(x, out=torch.ones(3)))],
+    ids=["in place", "out"],
+)
+def test_a_right_result_in_the_wrong_tensor_fails(op, work):
+    with replacing(op, lambda x, **_: x.exp()), audit() as report:
+        assert work(torch.ones(3)).tolist() == [1, 1, 1]
+    assert [found.site.op for found in report.failures] == [str(op)]

@@ -79,10 +79,17 @@ def _item(named: Named, position: int) -> Named:
     return {name: picked(name, value) for name, value in named.items()}
 
 
+def _results(op: Overload, now: Named, returned: Any) -> list[Any]:
+    """In place or with `out=`, the caller gets its own tensors, whatever the kernel returned."""
+    if any(result.alias_info and result.alias_info.is_write for result in op._schema.returns):
+        return [now[name] for name in schema(op).outs or ("self",)]
+    return list(returned) if isinstance(returned, tuple | list) else [returned]
+
+
 def calls(op: Overload, given: Named, now: Named, returned: Any) -> Iterator[Call]:
     """One, or for an op on lists, one for each position in them."""
     if not op.overloadpacket.__name__.startswith(("_foreach_", "_fused_adam", "_fused_sgd")):
-        yield Call(given, now, list(returned) if isinstance(returned, tuple | list) else [returned])
+        yield Call(given, now, _results(op, now, returned))
         return
     for position, result in enumerate(returned or now.get("out") or now["self"]):
         yield Call(_item(given, position), _item(now, position), [result], position)
