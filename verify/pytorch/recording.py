@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from samebits.verify import environment
-from samebits.verify.pytorch import allocations, values
+from samebits.verify.pytorch import allocations, saving, values
 from samebits.verify.pytorch.gaps import Gaps
 from samebits.verify.pytorch.interception import Block, Overload, Proceed, intercepting, open_blocks
 from samebits.verify.pytorch.positions import Position, Positions
@@ -37,6 +37,7 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
         with (
             recorder.gaps.watching(),
             recorder.positions.following(),
+            saving.telling(recorder.saved),
             # Dynamo gives way to a dispatch mode anyway, but would raise for `fullgraph=True`.
             torch.compiler.set_stance("force_eager"),
             intercepting(Block(recorder.handle, recorder.handle_in_thread)),
@@ -123,6 +124,10 @@ class _Recorder:
     def handle_in_thread(self, proceed: Proceed, op: Overload, args: Any, kwargs: Any) -> Any:
         thread = threading.current_thread()
         return self._handle(lambda: proceed(op, args, kwargs), roles(op), args, kwargs, thread)
+
+    def saved(self, tensor: Any) -> None:
+        at, inputs = self.positions.of([tensor]), (values.value_of(tensor),)
+        self._writer.write(Event(at.step, at.phase, "save", inputs, (), at.name, source=at.source))
 
     def _handle(
         self,

@@ -394,3 +394,15 @@ def test_under_exact_in_either_order(tmp_path):
     with littered(1), record(tmp_path / "b"), exact():
         assert digest(train_sample("mlp", "foreach")) == wanted
     assert divergence.compare(tmp_path / "a", tmp_path / "b").verdict == "same"
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_saved_weights_that_no_op_reads_are_compared(whole, tmp_path):
+    for name, value in (("a", 1), ("again", 1), ("b", 2)):
+        with record(tmp_path / name):
+            model = nn.Linear(2, 2, bias=False, device="meta").to_empty(device="cpu")
+            model.weight.data = torch.from_numpy(np.full((2, 2), value, np.float32))
+            torch.save(model if whole else model.state_dict(), tmp_path / "weights")
+    statuses = [cli.main(["diff", str(tmp_path / "a"), str(tmp_path / n)]) for n in ("again", "b")]
+    assert statuses == [0, 1]
+    assert torch.load(tmp_path / "weights", weights_only=not whole) is not None
