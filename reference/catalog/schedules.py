@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from samebits.reference.engines.base import Engine
-from samebits.reference.engines.fast import matmul
+from samebits.reference.engines.fast import matmul, sharing
 from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.native import pool
 from samebits.reference.native.memory import Array
@@ -32,6 +32,9 @@ class ScheduledEngine(FastEngine):
 
     def fma_chain(self, a: Array, b: Array) -> Array:
         return matmul.fma_chain_by_rows(a, b, self.share)
+
+
+sharing.split.register(ScheduledEngine, sharing.split_by_engine)
 
 
 def scheduled(op: Op, blocks: int | None, infer: Callable[..., Any]) -> Op:

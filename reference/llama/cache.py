@@ -24,13 +24,17 @@ class Cache:
     def attend(self, start: int, layer: int, q: Array, k: Array, v: Array) -> Array:
         """Keep k and v from position `start` on. All are [positions, heads, features]."""
         stop = start + len(q)
-        if stop > self._layers[layer].shape[2]:
-            self._grow(layer, start, stop)
-        held = self._layers[layer]
+        held = self.with_room(layer, start, stop)
         keys, values = held[0, :, :stop], held[1, :, :stop]
         keys[:, start:], values[:, start:] = k.swapaxes(0, 1), v.swapaxes(0, 1)
         mixed: Array = ops.attention(q.swapaxes(0, 1), keys, values, None, True, None)
         return mixed.swapaxes(0, 1)
+
+    def with_room(self, layer: int, filled: int, needed: int) -> Array:
+        """A layer's [keys and values, heads, capacity, features]."""
+        if needed > self._layers[layer].shape[2]:
+            self._grow(layer, filled, needed)
+        return self._layers[layer]
 
     def _grow(self, layer: int, filled: int, needed: int) -> None:
         old = self._layers[layer]

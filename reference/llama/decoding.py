@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from samebits.reference.dtypes import INT64
+from samebits.reference.llama import replaying
 from samebits.reference.llama.cache import Cache
 from samebits.reference.llama.config import require_room, token_array
 from samebits.reference.llama.model import (
@@ -92,6 +93,10 @@ def _next_logits(model: Llama, batch: list[Decoder]) -> Array:
     """The sequences share each product with a weight. Each attends to its own cache."""
     places = [len(decoder._tokens) - 1 for decoder in batch]
     require_room(model.config, max(places) + 1)
+    if len(batch) == 1:
+        replayed = replaying.next_logits(model, batch[0]._cache, batch[0]._tokens[-1], places[0])
+        if replayed is not None:
+            return replayed
 
     def attend(layer: int, q: Array, k: Array, v: Array) -> Array:
         mixed = [

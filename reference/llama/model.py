@@ -19,6 +19,7 @@ from samebits.reference.llama.config import (
 from samebits.reference.llama.tokenizer import Tokenizer
 from samebits.reference.models.weights import Weights
 from samebits.reference.native.memory import Array
+from samebits.reference.ops.rotary import Factors
 from samebits.reference.tensor import Tensor
 
 # From a layer's number, and its q, k and v of [..., positions, heads, features], to q's shape.
@@ -31,9 +32,31 @@ def forward(
     config: Config, weights: Mapping[str, Any], tokens: Array, positions: Array, attend: Attend
 ) -> Any:
     """The last layer's output, for each token."""
-    rows, places = tokens.shape, positions[:, None]
+    turned = partial(_turned, positions[:, None], rope_settings(config))
+    x = ops.embedding(weights["token_embd.weight"], tokens)
+    return through_layers(ops, config, weights, x, turned, attend)
+
+
+def rope_settings(config: Config) -> tuple[float, str, Factors]:
     # Each product of two binary32 numbers is exact in binary64.
     factors = [config.rope_scale * f for f in config.rope_factors] or config.rope_scale
+    return config.rope_base, "interleaved", factors
+
+
+def _turned(places: Array, settings: tuple[float, str, Factors], x: Any) -> Any:
+    return ops.rope(x, places, *settings)
+
+
+def through_layers(
+    ops: Any,
+    config: Config,
+    weights: Mapping[str, Any],
+    x: Any,
+    turned: Callable[[Any], Any],
+    attend: Attend,
+) -> Any:
+    """`ops` is the module, or what stands for it in `replaying.py`."""
+    rows = x.shape[:-1]
 
     def norm(x: Any, name: str) -> Any:
         return ops.rms_norm(x, weights[f"blk.{layer}.{name}.weight"], config.eps)
@@ -41,10 +64,6 @@ def forward(
     def linear(x: Any, name: str) -> Any:
         return ops.linear(x, weights[f"blk.{layer}.{name}.weight"], None)
 
-    def turned(x: Any) -> Any:
-        return ops.rope(x, places, config.rope_base, "interleaved", factors)
-
-    x = ops.embedding(weights["token_embd.weight"], tokens)
     for layer in range(config.layers):
         normed = norm(x, "attn_norm")
         q = linear(normed, "attn_q").reshape(*rows, config.heads, config.head_width)
@@ -59,7 +78,7 @@ def forward(
     return x
 
 
-def to_logits(config: Config, weights: Mapping[str, Any], x: Any) -> Any:
+def to_logits(config: Config, weights: Mapping[str, Any], x: Any, ops: Any = ops) -> Any:
     normed = ops.rms_norm(x, weights["output_norm.weight"], config.eps)
     return ops.linear(normed, weights["token_embd.weight" if config.tied else "output.weight"])
 

@@ -74,6 +74,14 @@ def _factors(factors: Factors, pairs: int) -> tuple[float, ...]:
     return tuple([number("each of factors", factor, _LEAST_FACTOR) for factor in factors])
 
 
+def tables_for(
+    e: Engine, positions: Array, features: int, base: float, layout: str, factors: Factors
+) -> tuple[Array, Array, Array]:
+    numbers = number("base", base), *_factors(factors, features // 2)
+    settings = struct.pack(f"{len(numbers)}d", *numbers)
+    return _tables(e, positions.tobytes(), positions.shape, settings, layout)
+
+
 def _rope_shape(
     x: Shaped, positions: Shaped | None, base: float, layout: str, factors: Factors
 ) -> Inferred:
@@ -113,8 +121,6 @@ def rope(
     """
     if positions is None:
         positions = np.arange(x.shape[-2], dtype=INT64)
-    numbers = number("base", base), *_factors(factors, x.shape[-1] // 2)
-    settings = struct.pack(f"{len(numbers)}d", *numbers)
-    cos, crossed, partners = _tables(e, positions.tobytes(), positions.shape, settings, layout)
+    cos, crossed, partners = tables_for(e, positions, x.shape[-1], base, layout, factors)
     y = _rotate(e, x, cos, crossed, partners)
     return y, (lambda e, g: _rotate(e, g, cos, e.neg(crossed), partners), None)

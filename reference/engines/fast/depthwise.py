@@ -12,7 +12,7 @@ from numba.core import cgutils
 
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import MATMUL_BLOCK
-from samebits.reference.engines.fast import scalars
+from samebits.reference.engines.fast import scalars, sharing
 from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.engines.fast.fused import emit_fma
 from samebits.reference.engines.fast.windows import (
@@ -27,7 +27,6 @@ from samebits.reference.engines.fast.windows import (
     clear,
     copy_run,
     plan_for,
-    share_planes,
     spread_out,
     take_back,
 )
@@ -150,7 +149,7 @@ def _run(e: FastEngine, kernel: Kernel, shapes: Any, x: Array, weight: Array, y:
     plan, (images, channels) = plan_for(*shapes.windows.sides), shapes.images[:2]
     arguments = plan, channels, contiguous(x), contiguous(weight.reshape(shapes.filters)), y
     work = images * weight.size * int(plan[ROWS] * plan[COLUMNS])
-    share_planes(e, kernel, images * channels, work, 2 * plan[SIZE], *arguments)
+    sharing.split(e, kernel, images * channels, work // 4, *arguments, room=2 * plan[SIZE])
     return y
 
 
@@ -178,6 +177,6 @@ def weight_gradient(e: FastEngine, shapes: Any, g: Array, x: Array) -> Array:
     totals = np.zeros((channels, blocks, len(starts) * RUN), FLOAT32)
     sizes = images, channels, blocks, len(starts), *(side.stride for side in windows.sides)
     arguments = plan, sizes, starts, contiguous(g), contiguous(x), totals
-    work = 2 * g.size * len(starts)
-    share_planes(e, weight_gradient_channels, channels, work, plan[SIZE] + RUN, *arguments)
+    work, room = g.size * len(starts) // 2, plan[SIZE] + RUN
+    sharing.split(e, weight_gradient_channels, channels, work, *arguments, room=room)
     return e.sum(totals.take(lanes.ravel(), 2), (1,)).reshape(shapes.weight)

@@ -222,23 +222,21 @@ def _nanoseconds(m: int, b: Array) -> int:
     return b.size * max(m, _FMAS_PER_NANOSECOND // _LOADS_PER_NANOSECOND) // _FMAS_PER_NANOSECOND
 
 
-def fma_chain(a: Array, b: Array, threads: int) -> Array:
+def fma_chain(a: Array, b: Array, threads: int, split: Callable[..., None] = crew.split) -> Array:
     kernel, count, arguments = _prepared(a, b)
     m, n, is_thin = a.shape[-2], b.shape[-1], kernel in (streaming_kernel, transposing_kernel)
     if threads > 1:
         head_start = _THIN_HEAD_START if is_thin else crew.HEAD_START
         threads = crew.worthwhile(threads, _nanoseconds(m, b), head_start)
-    if threads == 1:
-        kernel(0, count, _PRODUCTS, *arguments, crew.scratch())
-    elif count >= threads:
-        crew.split(kernel, count, threads, _PRODUCTS, *arguments)
+    if count >= threads:
+        split(kernel, count, threads, _PRODUCTS, *arguments)
     else:
         # More pieces even out a late start, but each packs again, or cuts a streamed row short.
         pieces = threads * (4 if kernel is transposing_kernel else 1)
         by_rows = m >= n and not is_thin
         cut, length, unit = (_ROWS, m, ROWS) if by_rows else (_COLUMNS, n, COLUMNS)
         piece = -(-length // (unit * pieces)) * unit
-        crew.split(kernel, length, threads, cut, *arguments, piece=piece)
+        split(kernel, length, threads, cut, *arguments, piece=piece)
     return arguments[-1]
 
 

@@ -12,18 +12,17 @@ import numpy as np
 
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import Axes, kept_shape
-from samebits.reference.engines.fast import functions, scalars
+from samebits.reference.engines.fast import functions, scalars, sharing
 from samebits.reference.engines.fast.engine import FastEngine
-from samebits.reference.engines.fast.reduce import COLUMN_BLOCK, _flip_negative, _sum_of_eight
+from samebits.reference.engines.fast.reduce import COLUMN_BLOCK, fetch, flip_negative, sum_of_eight
 from samebits.reference.engines.fast.rows import dot, summed
 from samebits.reference.f32 import functions as soft
-from samebits.reference.native.compiler import builtin, inline, routine
+from samebits.reference.native.compiler import inline, routine
 from samebits.reference.native.instructions import (
     bits_float,
     canonical,
     copy_floats,
     float_bits,
-    prefetch,
     stack,
 )
 from samebits.reference.native.kernel import Kernel
@@ -58,9 +57,9 @@ def _extremes(x: Floats, n: int) -> tuple[Float, Float]:
     """They may miss a NaN, which spoils the row's sum and so all of it."""
     low, high = np.int32((1 << 31) - 1), np.int32(-(1 << 31))
     for i in range(n):
-        rank = _flip_negative(np.int32(float_bits(x[i])))
+        rank = flip_negative(np.int32(float_bits(x[i])))
         low, high = min(low, rank), max(high, rank)
-    return bits_float(np.int64(_flip_negative(low))), bits_float(np.int64(_flip_negative(high)))
+    return bits_float(np.int64(flip_negative(low))), bits_float(np.int64(flip_negative(high)))
 
 
 @inline
@@ -93,14 +92,14 @@ def _measure(
 
     Meanwhile the next rows of x, and the result's, are on their way from memory.
     """
-    floor, count = _field(scalars.sqrt(eps)), Float(n)
+    floor, count, ahead = _field(scalars.sqrt(eps)), Float(n), min(rows * n, 2 * _TOGETHER)
     prescale, rough, fine = kept, kept + stride, kept + 2 * stride
     inverse, scale = kept + 3 * stride, kept + 4 * stride
     for i in range(rows):
         low, high = _extremes(x + i * n, n)
         scale[i] = prescale[i] = _scale_for(max(_field(low), _field(high), floor))
         rough[i], fine[i] = (low, high) if is_centred else (_ZERO, _ZERO)
-    _fetch(y, rows * n)
+    fetch(y, ahead)
     for i in range(rows if is_centred else 0):
         low, high, own = rough[i], fine[i], prescale[i]
         mean = _shifted(n, x + i * n, own, _ZERO) / count
@@ -108,22 +107,11 @@ def _measure(
         scale[i] = _scale_for(floor) if low == high else own
     for i in range(rows if is_centred else 0):
         fine[i] = _shifted(n, x + i * n, prescale[i], rough[i]) / count
-    _fetch(x + rows * n, rows * n)
+    fetch(x + rows * n, ahead)
     for i in range(rows):
         inverse[i] = _squares(n, x + i * n, prescale[i], rough[i], fine[i]) / count
     for i in range(rows):
         inverse[i] = _rsqrt(scalars.fma(eps * scale[i], scale[i], inverse[i]))
-
-
-@builtin(type(None), Floats)
-def _fetch_line(builder: Any, x: Any) -> None:
-    prefetch(builder, x, level=2)
-
-
-@inline
-def _fetch(x: Floats, count: int) -> None:
-    for i in range(0, min(count, 2 * _TOGETHER), 16):
-        _fetch_line(x + i)
 
 
 @inline
@@ -242,7 +230,7 @@ def weight_gradient_blocks(
                     for j in range(width):
                         terms[j] = Float(-0.0)
             for j in range(width):
-                result[block * n + left + j] = _sum_of_eight(products + j, SPAN, COLUMN_BLOCK)
+                result[block * n + left + j] = sum_of_eight(products + j, SPAN, COLUMN_BLOCK)
 
 
 def is_layer(x: Array, axes: Axes, *_: Any) -> bool:
@@ -270,15 +258,6 @@ def _vector(given: Array | None, sizes: tuple[int, ...], neutral: int) -> Array:
     return _neutral(sizes[1 if sizes[3] else 2], neutral) if given is None else contiguous(given)
 
 
-def _share(
-    e: FastEngine, kernel: Kernel, sizes: tuple[int, ...], room: int, *arrays: Array
-) -> None:
-    def work(start: int, stop: int) -> None:
-        kernel(start, stop, sizes, *arrays, np.empty(room, FLOAT32))
-
-    e.share(work, sizes[1], arrays[0].size)
-
-
 def normalise(
     e: FastEngine,
     x: Array,
@@ -292,7 +271,8 @@ def normalise(
     results = np.empty(x.shape, FLOAT32), np.empty(kept, FLOAT32)
     affine = _vector(weight, sizes, _ONE_BITS), _vector(bias, sizes, _NEGATIVE_ZERO_BITS)
     room = (sizes[0] + 2) * sizes[2] * sizes[3]
-    _share(e, normalise_rows, (*sizes, is_centred), room, contiguous(x), *affine, eps, *results)
+    arguments = (*sizes, is_centred), contiguous(x), *affine, eps, *results
+    sharing.split(e, normalise_rows, sizes[1], x.size // 2, *arguments, room=room)
     return results
 
 
@@ -307,7 +287,10 @@ def input_gradient(
 ) -> Array:
     sizes, result = _layout(x.shape, axes)[0], np.empty(x.shape, FLOAT32)
     arrays = contiguous(g), contiguous(x), _vector(weight, sizes, _ONE_BITS), kept, result
-    _share(e, input_gradient_rows, (*sizes, is_centred), (2 * sizes[0] + 1) * sizes[2], *arrays)
+    room = (2 * sizes[0] + 1) * sizes[2]
+    sharing.split(
+        e, input_gradient_rows, sizes[1], x.size, (*sizes, is_centred), *arrays, room=room
+    )
     return result
 
 
@@ -315,5 +298,5 @@ def weight_gradient(e: FastEngine, x: Array, axes: Axes, kept: Array, g: Array) 
     n = x.shape[-1]
     partial = np.empty((-(-x.size // n // COLUMN_BLOCK), n), FLOAT32)
     arguments = x.size // n, n, contiguous(g), contiguous(x), kept, partial
-    e.share(lambda *blocks: weight_gradient_blocks(*blocks, *arguments), len(partial), x.size // 2)
+    sharing.split(e, weight_gradient_blocks, len(partial), x.size // 2, *arguments)
     return e.sum(partial, (0,)).reshape((1,) * (x.ndim - 1) + (n,))

@@ -10,7 +10,7 @@ import numpy as np
 from samebits.reference.dtypes import FLOAT32, INT64
 from samebits.reference.engines.fast import functions, scalars
 from samebits.reference.engines.fast.engine import FastEngine
-from samebits.reference.engines.fast.reduce import _max_block
+from samebits.reference.engines.fast.reduce import max_block
 from samebits.reference.engines.fast.rows import (
     BLOCK,
     add_block,
@@ -91,7 +91,7 @@ def softmax_row(y: Floats, x: Floats, top: np.float32, n: int) -> None:
 def softmax_rows(start: int, stop: int, n: int, logits: Floats, result: Floats) -> None:
     for row in range(start, stop):
         x = logits + row * n
-        softmax_row(result + row * n, x, _max_block(x, n), n)
+        softmax_row(result + row * n, x, max_block(x, n), n)
 
 
 @routine
@@ -127,7 +127,7 @@ def _first_place(x: Floats, top: np.float32, n: int) -> int:
 @routine
 def _summarise(x: Floats, n: int) -> tuple[np.float32, int, np.float32]:
     """The largest logit, its first place, and the sum of the other weights."""
-    levels, weights, top = new_levels(), new_block(), _max_block(x, n)
+    levels, weights, top = new_levels(), new_block(), max_block(x, n)
     winner = _first_place(x, top, n)
     for first in range(0, n, BLOCK):
         count = min(BLOCK, n - first)

@@ -24,6 +24,7 @@ from samebits.reference.native.instructions import (
     canonical,
     copy_floats,
     float_bits,
+    prefetch,
     stack,
 )
 from samebits.reference.native.kernel import Kernel
@@ -34,7 +35,20 @@ COLUMN_BLOCK = 8  # Rows that one pass reduces, when the vectors run across them
 _COLUMN_SPAN = 4096  # Columns in one piece of work.
 
 _scratch = stack(Floats, ROW_BLOCK // 8)
-_gathered = stack(Floats, ROW_BLOCK)
+_partial = stack(Floats, ROW_BLOCK // 8)
+_spanning = stack(Floats, 64)
+
+
+@builtin(type(None), Floats)
+def _fetch_line(builder: Any, x: Any) -> None:
+    prefetch(builder, x, level=2)
+
+
+@inline
+def fetch(x: Floats, count: int) -> None:
+    """Start them on their way into the cache. Any address will do."""
+    for i in range(0, count, 16):
+        _fetch_line(x + i)
 
 
 def _added_pairs(builder: Any, a: Any, b: Any, lefts: Sequence[int], distance: int) -> Any:
@@ -94,12 +108,12 @@ def _tree_of_eight(combine: Callable[..., np.float32], padding: float) -> Callab
     return inline(tree)
 
 
-_sum_of_eight = _tree_of_eight(scalars.add, -0.0)
-_max_of_eight = _tree_of_eight(scalars.maximum, -np.inf)
+sum_of_eight = _tree_of_eight(scalars.add, -0.0)
+max_of_eight = _tree_of_eight(scalars.maximum, -np.inf)
 
 
 @inline
-def _sum_block(x: Floats, count: int) -> np.float32:
+def sum_block(x: Floats, count: int) -> np.float32:
     partial, total = _scratch(), np.float32(-0.0)
     while count >= 128:
         if count & 63:
@@ -111,18 +125,18 @@ def _sum_block(x: Floats, count: int) -> np.float32:
 
 
 @inline
-def _flip_negative(bits: np.int32) -> np.int32:
+def flip_negative(bits: np.int32) -> np.int32:
     return np.int32(bits ^ ((bits >> 31) & 0x7FFF_FFFF))
 
 
 @inline
-def _max_block(x: Floats, count: int) -> np.float32:
+def max_block(x: Floats, count: int) -> np.float32:
     """Flipped, floats order as integers do, NaN on top, and an integer maximum vectorises."""
     best = np.int32(-(1 << 31))
     for i in range(count):
         bits = np.int32(float_bits(canonical(x[i])))
-        best = max(best, _flip_negative(bits))
-    return bits_float(np.int64(_flip_negative(best)))
+        best = max(best, flip_negative(bits))
+    return bits_float(np.int64(flip_negative(best)))
 
 
 class Reduction:
@@ -172,24 +186,37 @@ class Reduction:
         return y
 
 
-SUM = Reduction("sum", _sum_block, _sum_of_eight)
-MAX = Reduction("max", _max_block, _max_of_eight)
+SUM = Reduction("sum", sum_block, sum_of_eight)
+MAX = Reduction("max", max_block, max_of_eight)
 
 
 @Kernel
 def sum_runs(start: int, stop: int, runs: int, rows: int, width: int, x: Floats, y: Floats) -> None:
-    """The first pass over each row of [runs, rows, width], which is gathered a block at a time."""
-    terms, n = _gathered(), runs * width
+    """The first pass over each row of [runs, rows, width]. Groups that span runs are copied."""
+    partial, spanning, n = _partial(), _spanning(), runs * width
     blocks = (n + ROW_BLOCK - 1) // ROW_BLOCK
     for piece in range(start, stop):
         row, first = piece // blocks, piece % blocks * ROW_BLOCK
-        count, done = min(ROW_BLOCK, n - first), 0
-        run, at = first // width, first % width
-        while done < count:
-            length = min(width - at, count - done)
-            copy_floats(terms + done, x + ((run * rows + row) * width + at), length)
-            run, at, done = run + 1, 0, done + length
-        y[piece] = _sum_block(terms, count)
+        groups, at = (min(ROW_BLOCK, n - first) + 63) >> 6, first % width
+        run, left = x + (first // width * rows + row) * width, n - first
+        for group in range(groups):
+            terms = run + at
+            if at + 64 < width:
+                fetch(terms + rows * width, 64)  # The processor does not foresee the next run.
+                at += 64
+            else:
+                terms, done = spanning, 0
+                while done < min(64, left):
+                    length = min(width - at, 64 - done)
+                    copy_floats(spanning + done, run + at, length)
+                    done, at = done + length, at + length
+                    if at == width:
+                        run, at = run + rows * width, 0
+                for i in range(done, 64):
+                    spanning[i] = np.float32(-0.0)
+            _sum_eights(partial + 8 * group, terms)
+            left -= 64
+        y[piece] = sum_block(partial, 8 * groups)
 
 
 def sum_around(x: Array, threads: int) -> Array:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from samebits.reference.engines.fast import sharing
 from samebits.reference.engines.fast.engine import FastEngine
-from samebits.reference.engines.fast.reduce import _sum_block
+from samebits.reference.engines.fast.reduce import sum_block
 from samebits.reference.native.compiler import inline, routine
 from samebits.reference.native.instructions import canonical, stack
 from samebits.reference.native.kernel import Kernel
@@ -25,7 +26,7 @@ new_levels = stack(Floats, 64)
 @routine
 def add_block(levels: Floats, first: int, terms: Floats, count: int) -> None:
     """Take in the block at `first`. `levels` has a subtree for each set bit of the blocks done."""
-    total, level = _sum_block(terms, count), 0
+    total, level = sum_block(terms, count), 0
     while (first // BLOCK) >> level & 1:
         total, level = levels[level] + total, level + 1
     levels[level] = total
@@ -66,5 +67,4 @@ def dot(i: int, a: Floats, b: Floats) -> np.float32:
 def share(e: FastEngine, kernel: Kernel, rows: int, n: int, cost: int, *arrays: Array) -> None:
     """`cost` is an element's, roughly, in picoseconds. The results are contiguous already."""
     if rows:
-        flat = [*map(contiguous, arrays)]
-        e.share(lambda start, stop: kernel(start, stop, n, *flat), rows, rows * n * cost // 1000)
+        sharing.split(e, kernel, rows, rows * n * cost // 1000, n, *map(contiguous, arrays))

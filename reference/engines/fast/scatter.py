@@ -1,6 +1,6 @@
-"""Scatter-add, on one thread: terms that land on one row must arrive in order."""
+"""Writing rows where indices say. Sums take one thread, since their terms must arrive in order."""
 
-from samebits.reference.native.instructions import canonical
+from samebits.reference.native.instructions import canonical, copy_floats
 from samebits.reference.native.kernel import Kernel
 from samebits.reference.native.memory import Floats, Longs
 
@@ -11,3 +11,12 @@ def add_rows(count: int, width: int, target: Floats, rows: Longs, source: Floats
         totals, terms = target + rows[i] * width, source + i * width
         for j in range(width):
             totals[j] = canonical(totals[j] + terms[j])
+
+
+@Kernel
+def put_rows(
+    start: int, stop: int, rows: int, width: int, row: Longs, x: Floats, y: Floats
+) -> None:
+    """`y[i, row[0]] = x[i]`."""
+    for i in range(start, stop):
+        copy_floats(y + (i * rows + row[0]) * width, x + i * width, width)

@@ -11,7 +11,7 @@ from numba.core import cgutils
 
 from samebits.reference.engines.fast import scalars
 from samebits.reference.engines.fast.fused import emit_fma
-from samebits.reference.engines.fast.tile import _LANES, _VECTOR, Matrix, _at, _vector_at
+from samebits.reference.engines.fast.tile import LANES, VECTOR, Matrix, place_at, vector_at
 from samebits.reference.native.compiler import builtin, inline, routine
 from samebits.reference.native.instructions import (
     FLOAT,
@@ -25,8 +25,8 @@ from samebits.reference.native.memory import Floats
 from samebits.reference.native.transposing import four_steps
 
 FEW_ROWS = 6
-_GROUPS = max(1, 8 // _LANES)  # Eight columns at once: fewer wait on fma, and more spill addresses.
-PANEL = _GROUPS * _LANES
+_GROUPS = max(1, 8 // LANES)  # Eight columns at once: fewer wait on fma, and more spill addresses.
+PANEL = _GROUPS * LANES
 STEPS = 16  # A cache line of k.
 SPAN = 2048  # Columns whose totals stay in the first-level cache while b streams past.
 _SWEEP = 8  # Rows of b that go into the totals between a load and a store.
@@ -68,14 +68,14 @@ def _sweeper(steps: int) -> Callable[..., None]:
         """Carry a row of totals through `steps` rows of b."""
         depths = [INT64(depth) for depth in range(steps)]
         factors = [
-            splat(builder, _VECTOR, builder.load(_at(builder, a, d, along, 0))) for d in depths
+            splat(builder, VECTOR, builder.load(place_at(builder, a, d, along, 0))) for d in depths
         ]
         with cgutils.for_range(builder, vectors) as loop:
-            home = _vector_at(builder, c, loop.index, INT64(_LANES), 0)
-            column = _at(builder, b, loop.index, INT64(_LANES), 0)
+            home = vector_at(builder, c, loop.index, INT64(LANES), 0)
+            column = place_at(builder, b, loop.index, INT64(LANES), 0)
             total = builder.load(home, align=4)
             for depth, factor in zip(depths, factors, strict=True):
-                row = builder.load(_vector_at(builder, column, depth, stride, 0), align=4)
+                row = builder.load(vector_at(builder, column, depth, stride, 0), align=4)
                 total = emit_fma(builder, factor, row, total)
             builder.store(total, home, align=4)
 
@@ -90,10 +90,10 @@ def along_rows(
     m: int, n: int, k: int, a: Matrix, b: Matrix, c: Floats, step: int, scratch: Floats
 ) -> None:
     """For a b whose rows are contiguous."""
-    wide = n - n % _LANES
+    wide = n - n % LANES
     _clear(m, wide, c, step)
     for j in range(0, wide, SPAN):
-        vectors, depth = min(SPAN, wide - j) // _LANES, 0
+        vectors, depth = min(SPAN, wide - j) // LANES, 0
         while depth < k:
             many, rows = depth + _SWEEP <= k, b[0] + (depth * b[2] + j)
             for i in range(m):
@@ -111,20 +111,22 @@ def _panel(rows: int) -> Callable[..., None]:
     def multiply(builder: Any, lines: Any, a: Any, b: Any, stride: Any, c: Any, step: Any) -> None:
         """`rows` x PANEL of c, over `lines` times STEPS. a is packed in the order of k."""
         cells = [(i, group) for i in range(rows) for group in range(_GROUPS)]
-        totals = {cell: cgutils.alloca_once_value(builder, constant(_VECTOR, 0)) for cell in cells}
-        following = _at(builder, b, INT64(PANEL), stride, 0)
+        totals = {cell: cgutils.alloca_once_value(builder, constant(VECTOR, 0)) for cell in cells}
+        following = place_at(builder, b, INT64(PANEL), stride, 0)
         with cgutils.for_range(builder, lines) as loop:
-            line = _at(builder, b, loop.index, INT64(STEPS), 0)
-            factors = _at(builder, a, loop.index, INT64(STEPS * FEW_ROWS), 0)
+            line = place_at(builder, b, loop.index, INT64(STEPS), 0)
+            factors = place_at(builder, a, loop.index, INT64(STEPS * FEW_ROWS), 0)
             for group in range(_GROUPS):
-                places = range(group * _LANES, (group + 1) * _LANES)
+                places = range(group * LANES, (group + 1) * LANES)
                 for j in places:  # So many short streams defeat the processor's own prefetching.
-                    ahead = _at(builder, following, loop.index, INT64(STEPS * PANEL), j * STEPS)
+                    ahead = place_at(
+                        builder, following, loop.index, INT64(STEPS * PANEL), j * STEPS
+                    )
                     prefetch(builder, ahead, level=2)
-                columns = [_at(builder, line, INT64(j), stride, 0) for j in places]
+                columns = [place_at(builder, line, INT64(j), stride, 0) for j in places]
                 _one_line(builder, factors, columns, [totals[i, group] for i in range(rows)])
         for i, group in cells:
-            home = _vector_at(builder, c, INT64(i), step, group)
+            home = vector_at(builder, c, INT64(i), step, group)
             builder.store(builder.load(totals[i, group]), home, align=4)
 
     return multiply
@@ -135,7 +137,7 @@ def _one_line(builder: Any, factors: Any, columns: list[Any], totals: list[Any])
         for depth, row in enumerate(four_steps(builder, FLOAT, columns, first), start=first):
             for i, total in enumerate(totals):
                 factor = builder.load(builder.gep(factors, [INT64(depth * FEW_ROWS + i)]))
-                factor = splat(builder, _VECTOR, factor)
+                factor = splat(builder, VECTOR, factor)
                 builder.store(emit_fma(builder, factor, row, builder.load(total)), total)
 
 

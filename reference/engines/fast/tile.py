@@ -31,19 +31,21 @@ def _shape() -> tuple[int, int, int]:
     return (6, 2, 8) if host.has("avx") else (4, 2, 4)
 
 
-ROWS, _VECTORS, _LANES = _shape()
-COLUMNS = _VECTORS * _LANES
-_VECTOR = ir.VectorType(FLOAT, _LANES)
+ROWS, _VECTORS, LANES = _shape()
+COLUMNS = _VECTORS * LANES
+VECTOR = ir.VectorType(FLOAT, LANES)
 _LINE = 16  # Elements in a cache line.
 _UNROLL = 4
 
 
-def _at(builder: Any, base: Any, row: Any, stride: Any, column: int) -> Any:
+def place_at(builder: Any, base: Any, row: Any, stride: Any, column: int) -> Any:
     return builder.gep(base, [builder.add(builder.mul(row, stride), INT64(column))])
 
 
-def _vector_at(builder: Any, base: Any, row: Any, stride: Any, vector: int) -> Any:
-    return builder.bitcast(_at(builder, base, row, stride, vector * _LANES), _VECTOR.as_pointer())
+def vector_at(builder: Any, base: Any, row: Any, stride: Any, vector: int) -> Any:
+    return builder.bitcast(
+        place_at(builder, base, row, stride, vector * LANES), VECTOR.as_pointer()
+    )
 
 
 @builtin(type(None), int, int, Floats, int, int, Floats, Floats, int, bool)
@@ -66,25 +68,25 @@ def multiply(
     element one unbroken chain of fma, however k is cut up for the caches.
     """
     cells = [(i, v) for i in range(ROWS) for v in range(_VECTORS)]
-    homes = {(i, v): _vector_at(builder, c, INT64(i), stride, v) for i, v in cells}
-    totals = {cell: cgutils.alloca_once_value(builder, constant(_VECTOR, 0)) for cell in cells}
+    homes = {(i, v): vector_at(builder, c, INT64(i), stride, v) for i, v in cells}
+    totals = {cell: cgutils.alloca_once_value(builder, constant(VECTOR, 0)) for cell in cells}
     last = builder.sub(rows, INT64(1))
     places = [call(builder, "llvm.smin.i64", INT64, INT64(i), last) for i in range(ROWS)]
-    lines = [_at(builder, a, place, across, 0) for place in places]
+    lines = [place_at(builder, a, place, across, 0) for place in places]
     with builder.if_then(resume):
         for cell in cells:
             builder.store(builder.load(homes[cell], align=4), totals[cell])
     for i in range(ROWS):  # The next tile's.
         for column in range(COLUMNS + _LINE - 1, 2 * COLUMNS + _LINE - 1, _LINE):
-            prefetch(builder, _at(builder, c, INT64(i), stride, column), level=1)
+            prefetch(builder, place_at(builder, c, INT64(i), stride, column), level=1)
 
     def step(k: Any) -> None:
         row = [
-            builder.load(_vector_at(builder, b, k, INT64(COLUMNS), v), align=4)
+            builder.load(vector_at(builder, b, k, INT64(COLUMNS), v), align=4)
             for v in range(_VECTORS)
         ]
         for i, line in enumerate(lines):
-            factor = splat(builder, _VECTOR, builder.load(_at(builder, line, k, along, 0)))
+            factor = splat(builder, VECTOR, builder.load(place_at(builder, line, k, along, 0)))
             for v in range(_VECTORS):
                 total = builder.load(totals[i, v])
                 builder.store(emit_fma(builder, factor, row[v], total), totals[i, v])

@@ -12,6 +12,7 @@ import numpy as np
 from llvmlite import ir
 
 from samebits.reference.dtypes import FLOAT32, INT64
+from samebits.reference.engines.fast import sharing
 from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.native.compiler import builtin, inline, routine
 from samebits.reference.native.instructions import FLOAT, canonical, copy_floats
@@ -148,28 +149,18 @@ def fold_planes(start: int, stop: int, plan: Longs, x: Floats, y: Floats, spread
         take_back(y + plane * plan[AREA], spread, plan)
 
 
-def share_planes(
-    e: FastEngine, kernel: Kernel, planes: int, elements: int, room: int, *arguments: Any
-) -> None:
-    """The kernel's last argument is `room` zeros, of the thread's own."""
-
-    def work(start: int, stop: int) -> None:
-        kernel(start, stop, *arguments, np.zeros(room, FLOAT32))
-
-    e.share(work, planes, elements // 4)
-
-
 def unfold(e: FastEngine, windows: Any, x: Array, by_channel: bool) -> Array:
     inner, planes = (x.shape[:1], x.shape[1:-2]) if by_channel else ((), x.shape[:-2])
     y = np.empty((*planes, *windows.kernel, *inner, *windows.grid), FLOAT32)
     plan, count = plan_for(*windows.sides), math.prod(planes)
     arguments = plan, math.prod(inner), count, contiguous(x), y
-    share_planes(e, unfold_planes, count, y.size, plan[SIZE], *arguments)
+    sharing.split(e, unfold_planes, count, y.size // 4, *arguments, room=plan[SIZE])
     return y
 
 
 def fold(e: FastEngine, windows: Any, shares: Array) -> Array:
     y = np.empty((*shares.shape[:-4], *windows.shape[2:]), FLOAT32)
     plan, planes = plan_for(*windows.sides), math.prod(shares.shape[:-4])
-    share_planes(e, fold_planes, planes, shares.size, plan[SIZE], plan, contiguous(shares), y)
+    arguments = plan, contiguous(shares), y
+    sharing.split(e, fold_planes, planes, shares.size // 4, *arguments, room=plan[SIZE])
     return y

@@ -2,7 +2,7 @@ import numpy as np
 
 from faults import after, flipped
 from samebits.reference import ops
-from samebits.reference.engines.fast import norms, rows
+from samebits.reference.engines.fast import norms, rows, sharing
 from samebits.reference.llama import cache, container, decoding, sampling, storage, tokenizer
 from samebits.reference.registry import OPS
 from samebits.verify.bench import timings
@@ -20,11 +20,11 @@ def large_batches_drift(patch, name):
 
 
 def fused_norm_drifts(patch, name):
-    def drift(_, e, kernel, sizes, room, *arrays):
+    def drift(_, e, kernel, length, time, sizes, *arrays, **room):
         if kernel is norms.normalise_rows and sizes[2] > rows.BLOCK:
             arrays[-2][...] = flipped(arrays[-2])
 
-    after(patch, norms, "_share", drift)
+    after(patch, sharing, "split", drift)
 
 
 def ties_go_last(patch, name):
