@@ -225,3 +225,11 @@ with engine("fast", 3):
     ops.linear(x, weight)
 """
     assert python(script, tmp_path) == "0\nTrue\nTrue\n"
+
+
+@pytest.mark.parametrize("width", [1, 31, 63, 64, 65, 128, 784, 4096, 4097])
+def test_a_sum_around_an_axis_is_that_of_the_gathered_rows(width):
+    for runs in (1, 2, 11, 70):
+        x = random.normal((runs, 3, width), seed=width)
+        wanted = ops.sum(x.swapaxes(0, 1).reshape(3, -1), 1)
+        assert ops.sum(x, (0, 2)).tobytes() == wanted.tobytes()

@@ -222,6 +222,21 @@ def _nanoseconds(m: int, b: Array) -> int:
     return b.size * max(m, _FMAS_PER_NANOSECOND // _LOADS_PER_NANOSECOND) // _FMAS_PER_NANOSECOND
 
 
+def _cut(kernel: Kernel, a: Array, n: int, threads: int) -> tuple[int, int, int]:
+    """What threads share of one product, its length, and a piece's.
+
+    More pieces even out a slow thread. But a piece of rows packs all of b again, one of columns
+    packs a transposed a again, and a streamed row is cut short.
+    """
+    (m, k), pieces = a.shape[-2:], threads * (4 if kernel is transposing_kernel else 1)
+    if kernel is packed_kernel:
+        if a.strides[-1] == 4 and k * n > _PACKED_B_SIZE and 2 * n >= threads * COLUMN_BLOCK:
+            pieces *= max(n // (threads * COLUMN_BLOCK), 1)
+        elif m >= n:
+            return _ROWS, m, -(-m // (ROWS * pieces)) * ROWS
+    return _COLUMNS, n, -(-n // (COLUMNS * pieces)) * COLUMNS
+
+
 def fma_chain(a: Array, b: Array, threads: int, split: Callable[..., None] = crew.split) -> Array:
     kernel, count, arguments = _prepared(a, b)
     m, n, is_thin = a.shape[-2], b.shape[-1], kernel in (streaming_kernel, transposing_kernel)
@@ -231,11 +246,7 @@ def fma_chain(a: Array, b: Array, threads: int, split: Callable[..., None] = cre
     if count >= threads:
         split(kernel, count, threads, _PRODUCTS, *arguments)
     else:
-        # More pieces even out a late start, but each packs again, or cuts a streamed row short.
-        pieces = threads * (4 if kernel is transposing_kernel else 1)
-        by_rows = m >= n and not is_thin
-        cut, length, unit = (_ROWS, m, ROWS) if by_rows else (_COLUMNS, n, COLUMNS)
-        piece = -(-length // (unit * pieces)) * unit
+        cut, length, piece = _cut(kernel, a, n, threads)
         split(kernel, length, threads, cut, *arguments, piece=piece)
     return arguments[-1]
 

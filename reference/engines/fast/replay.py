@@ -77,7 +77,7 @@ class Replay(FastEngine):
     def fma_chain(self, a: Array, b: Array) -> Array:
         return matmul.fma_chain(a, b, self.threads, self.split)
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError("a replay cannot put this primitive off")
 
     share = cast = run = update = sum_middle = max_middle = sum = scatter_add = _refuse
