@@ -1,26 +1,11 @@
 """One spec for each op, a file for each family. Importing a family registers its specs."""
 
-from samebits.verify.specs import (  # noqa: F401
-    attending,
-    casts,
-    comparisons,
-    elementwise,
-    functions,
-    indexing,
-    joining,
-    logarithms,
-    losses,
-    norms,
-    probability,
-    products,
-    reductions,
-    rotary,
-    selection,
-    shapes,
-    spreads,
-    stochastic,
-    windows,
-)
+import importlib
+import pkgutil
+
 from samebits.verify.specs.spec import SPECS
 
 __all__ = ["SPECS"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
