@@ -1,6 +1,6 @@
 """Rotary position embedding.
 
-A float32 angle is a hundredth of a radian out by position 100,000. So each frequency is held as a
+A float32 angle is up to 0.004 out by position 100,000. So each frequency is held as a
 64-bit fraction of a turn, and whole turns drop out of an integer product, exactly.
 """
 
@@ -34,7 +34,10 @@ _LEAST_FACTOR = 1e-6
 
 @lru_cache(maxsize=64)
 def _turns(settings: bytes) -> Array:
-    """2**64 * base**(-i / pairs) / factors[i] / (2 pi), to the nearest integer, modulo 2**64."""
+    """2**64 * base**(-i / pairs) / factors[i] / (2 pi), to the nearest integer, modulo 2**64.
+
+    A factor below 1 / (2 pi) can make that more than a whole turn for each position.
+    """
     base, *factors = np.frombuffer(settings, np.float64).tolist()
     with decimal.localcontext(decimal.Context(70, decimal.ROUND_HALF_EVEN, -999, 999, traps=[])):
         step, unit = -decimal.Decimal(base).ln() / len(factors), 2**64 / decimal.Decimal(_TWO_PI)

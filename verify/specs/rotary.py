@@ -20,13 +20,14 @@ def _case(draw: Draw) -> Case:
     # PyTorch's binary64 angles lose more than we do, far along.
     limit = 50 if draw.level == "tame" else random.choice([50, 2**17, 2**31])
     positions = np.asarray(draw.generator().integers(-3, limit, draw.narrowed(tuple(rest))))
-    each_its_own = tuple(random.choice([1.0, 3.3, 8.0]) for _ in range(pairs))
+    # A factor of 0.05 makes the first pair go round more than once for each position.
+    each_its_own = tuple(random.choice([1.0, 3.3, 8.0, 0.05]) for _ in range(pairs))
     return Case(
         draw.floats((*rest, 2 * pairs)),
         None if draw.chance(0.3) else positions,
         base=random.choice([10000.0, 500000.0, 1e6, 3.5]),
         layout=random.choice(["half", "interleaved"]),
-        factors=random.choice([1.0, 1.0, 4.0, each_its_own]),
+        factors=random.choice([1.0, 1.0, 4.0, 0.05, each_its_own]),
     )
 
 
