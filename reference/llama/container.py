@@ -4,8 +4,10 @@ import math
 import stat
 import struct
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache, partial
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -105,11 +107,16 @@ def _value(field: Any) -> Any:
     return part.tolist() if field.types[0] == _ARRAY else part.item()
 
 
-def _require_gguf(path: Path) -> None:
+@contextmanager
+def opened(path: Path) -> Iterator["Container"]:
+    """It is opened once, so that a save to the same path meanwhile cannot mix two models."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise ValueError("it is not a file")
     with path.open("rb") as file:
-        opening = file.read(8)
+        yield Container(file)
+
+
+def _require_gguf(opening: bytes) -> None:
     if opening[:4] != b"GGUF":
         raise ValueError("it is not a GGUF file")
     if opening[4:7] == bytes(3) and opening[7:] > bytes(1):
@@ -119,14 +126,14 @@ def _require_gguf(path: Path) -> None:
 class Container:
     """A file's `keys` and the `shapes` of its tensors. A file that is not whole is a ValueError."""
 
-    def __init__(self, path: Path) -> None:
-        _require_gguf(path)
+    def __init__(self, file: BufferedReader) -> None:
+        _require_gguf(file.read(8))
         try:
             with np.errstate(all="raise"):
-                reader = _reader_class()(path)
+                reader = _reader_class()(file)
         except (ArithmeticError, LookupError, UnicodeDecodeError) as error:
             raise ValueError(f"its header is damaged ({error})") from None
-        self._path, self._tensors = path, {tensor.name: tensor for tensor in reader.tensors}
+        self._file, self._tensors = file, {tensor.name: tensor for tensor in reader.tensors}
         self.keys = {name: _value(field) for name, field in reader.fields.items()}
         self.shapes: dict[str, Shape] = {
             name: tuple(tensor.shape.tolist()[::-1]) for name, tensor in self._tensors.items()
@@ -144,12 +151,12 @@ class Container:
         gguf, tensor = require("gguf"), self._tensors[name]
         block, size = gguf.GGML_QUANT_SIZES[tensor.tensor_type]
         values = np.empty(tensor.n_elements, FLOAT32)
-        with self._path.open("rb") as file, np.errstate(all="ignore"):
-            file.seek(tensor.data_offset)
+        self._file.seek(tensor.data_offset)
+        with np.errstate(all="ignore"):
             for first in range(0, len(values), _ELEMENTS_AT_ONCE):
                 part = values[first : first + _ELEMENTS_AT_ONCE]
                 stored = np.empty(len(part) // block * size, np.uint8)
-                if file.readinto(stored.data) != len(stored):
+                if self._file.readinto(stored.data) != len(stored):
                     raise ValueError(f"the file was truncated inside tensor {name!r}")
                 part[:] = gguf.dequantize(stored, tensor.tensor_type)
         return values.reshape(self.shapes[name])
@@ -182,6 +189,8 @@ def write(path: Path, keys: Mapping[str, Any], tensors: Mapping[str, Array]) -> 
             writer.write_header_to_file()
             writer.write_kv_data_to_file()
             writer.write_tensors_to_file()
+        except (struct.error, OverflowError) as error:
+            raise ValueError(f"the metadata holds a number too large to save ({error})") from None
         finally:
             writer.close()
         with draft.open("rb") as file:

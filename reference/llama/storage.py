@@ -50,13 +50,13 @@ _OFF = {
 def load(path: PathLike) -> Llama:
     """A GGUF file's Llama, in float32. What is wrong or not implemented is a ValueError."""
     try:
-        return in_default_mode(_load, Path(path))
+        with container.opened(Path(path)) as file:
+            return in_default_mode(_load, file)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _load(path: Path) -> Llama:
-    file = Container(path)
+def _load(file: Container) -> Llama:
     config = _config(file)
     shapes = {name: shape for name, shape in file.shapes.items() if name != _FACTORS}
     require_shapes(config, shapes)
@@ -77,8 +77,8 @@ def _config(file: Container) -> Config:
         raise ValueError("split.count: a model in several files is not implemented; merge them")
     if len(embedding := file.shapes.get("token_embd.weight", ())) != 2:
         raise ValueError("tensor token_embd.weight is missing, or not a matrix")
-    if len(file.shapes.get(_FACTORS, (0,))) != 1:
-        raise ValueError(f"tensor {_FACTORS} is not a vector")
+    if len(factors := file.shapes.get(_FACTORS, (1,))) != 1 or factors == (0,):
+        raise ValueError(f"tensor {_FACTORS} is empty, or not a vector")
     keys = {key.removeprefix("llama."): value for key, value in _under("llama.", file.keys).items()}
     present = _REQUIRED | {field: key for field, key in _OPTIONAL.items() if key in keys}
     config = Config(

@@ -1,5 +1,6 @@
 """The tokenizer that a GGUF file describes. The `tokenizers` package does the merging."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -25,8 +26,8 @@ _SPLITS = {
 
 # Byte-level BPE spells a printable byte as itself, and the others from U+0100 up.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-BYTE_OF = {chr(byte): byte for byte in _PRINTABLE}
-BYTE_OF |= {chr(0x100 + n): byte for n, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))}
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE}
+_BYTE_OF |= {chr(0x100 + n): byte for n, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))}
 _BYTE_TOKENS = {f"<0x{byte:02X}>": byte for byte in range(256)}
 
 
@@ -39,7 +40,9 @@ class _Keys:
     def one(self, name: str, kind: type, default: Any = None) -> Any:
         value = self._metadata.get(key := f"tokenizer.ggml.{name}", default)
         if type(value) is not kind:
-            raise ValueError(f"{key} is {'missing' if value is None else f'not a {kind.__name__}'}")
+            article = "an" if kind is int else "a"
+            fault = "missing" if value is None else f"not {article} {kind.__name__}"
+            raise ValueError(f"{key} is {fault}")
         return value
 
     def several(self, name: str, kind: type, default: Any = None) -> list[Any]:
@@ -63,9 +66,10 @@ class _Keys:
         return int(token)
 
     def ends(self, default: int | None) -> frozenset[int]:
-        ids = [self._metadata.get(f"tokenizer.ggml.{name}_token_id") for name in ("eot", "eom")]
-        ids.append(self._metadata.get("tokenizer.ggml.eos_token_id", default))
-        return frozenset(token for token in ids if type(token) is int)
+        """An id outside the vocabulary stands for none."""
+        defaults = {"eos": -1 if default is None else default, "eot": -1, "eom": -1}
+        ids = [self.one(f"{name}_token_id", int, absent) for name, absent in defaults.items()]
+        return frozenset(token for token in ids if 0 <= token < self._vocabulary)
 
 
 class Tokenizer:
@@ -86,6 +90,8 @@ class Tokenizer:
         self._types = keys.for_each_token("token_type", int, NORMAL)
         self._by_pieces = pieces = model == "llama"
         self._prefix = " " * (pieces and keys.one("add_space_prefix", bool, True))
+        self._letters: set[str] = set()  # Those that are pieces.
+        self._fallbacks: dict[int, list[int]] = {}  # From a stray letter's id to its bytes' ids.
         self._merger = self._piece_merger(keys) if pieces else self._byte_merger(keys)
         bos, eos = (1, 2) if pieces else (None, None)
         opens = keys.one("add_bos_token", bool, pieces or keys.one("pre", str, "") in _LLAMA3)
@@ -104,30 +110,47 @@ class Tokenizer:
     def _piece_merger(self, keys: _Keys) -> Any:
         """SentencePiece joins the two neighbours that make the piece with the highest score."""
         tokenizers, scores = require("tokenizers"), keys.for_each_token("scores", float, 0.0)
+        if any(map(math.isnan, scores)):
+            raise ValueError("tokenizer.ggml.scores holds NaN")
         pieces = self._ids(NORMAL)
         spare = {
             text: token for text, token in self._ids(NORMAL, BYTE).items() if text in _BYTE_TOKENS
         }
         self._spelled = {_BYTE_TOKENS[text] for text in spare}
+        self._letters = {piece for piece in pieces if len(piece) == 1}
+        joinable = pieces | self._stray_letters(pieces, spare)
         merges = [
             (piece[:cut], piece[cut:])
             for piece in sorted(pieces, key=lambda piece: (-scores[pieces[piece]], -len(piece)))
             for cut in range(len(piece) - 1, 0, -1)
-            if piece[:cut] in pieces and piece[cut:] in pieces and piece not in spare
+            if piece[:cut] in joinable and piece[cut:] in joinable and piece not in spare
         ]
         merger = tokenizers.Tokenizer(
-            tokenizers.models.BPE(pieces | spare, merges, byte_fallback=True)
+            tokenizers.models.BPE(joinable | spare, merges, byte_fallback=True)
         )
         merger.normalizer = tokenizers.normalizers.Replace(" ", SPACE)
         return merger
+
+    def _stray_letters(self, pieces: dict[str, int], spare: dict[str, int]) -> dict[str, int]:
+        """Ids past the vocabulary, for letters that are only parts of pieces.
+
+        SentencePiece lets those join others. The package would first turn them into bytes.
+        """
+        strays = sorted({*"".join(pieces.keys() - spare.keys())} - self._letters)
+        ids = {letter: token for token, letter in enumerate(strays, len(self._tokens))}
+        for letter, token in ids.items():
+            if self._spelled.issuperset(letter.encode()):
+                self._fallbacks[token] = [spare[f"<0x{byte:02X}>"] for byte in letter.encode()]
+        return ids
 
     def _byte_merger(self, keys: _Keys) -> Any:
         tokenizers, words = require("tokenizers"), self._ids(NORMAL, BYTE)
         if (pre := keys.one("pre", str, "default")) not in _SPLITS:
             raise ValueError(f"tokenizer.ggml.pre {pre!r} is not implemented")
-        self._spelled = {byte for letter, byte in BYTE_OF.items() if letter in words}
+        self._spelled = {byte for letter, byte in _BYTE_OF.items() if letter in words}
         merges, known = [], set(self._tokens)
-        for merge in keys.several("merges", str, []):
+        needs_none = all(len(word) == 1 for word in words)  # An empty array is not saved.
+        for merge in keys.several("merges", str, [] if needs_none else None):
             left, _, right = merge.partition(" ")
             if not (left and right and {left, right, left + right} <= known):
                 raise ValueError(f"the merge {merge!r} does not join two tokens into a third")
@@ -154,7 +177,8 @@ class Tokenizer:
                 ids.append(whole[part])
             elif part:
                 self._require_spelled(self._prefix + part)
-                ids += self._merger.encode(self._prefix + part).ids
+                for token in self._merger.encode(self._prefix + part).ids:
+                    ids += self._fallbacks.get(token, [token])
         return ids + self._closing
 
     def _require_spelled(self, text: str) -> None:
@@ -162,8 +186,7 @@ class Tokenizer:
         for letter in dict.fromkeys(text.replace(" ", SPACE) if self._by_pieces else text):
             if "\ud800" <= letter <= "\udfff":
                 raise ValueError(f"the text is not valid Unicode: it holds {letter!r}")
-            is_piece = self._by_pieces and self._merger.token_to_id(letter) is not None
-            if not is_piece and not self._spelled.issuperset(letter.encode()):
+            if letter not in self._letters and not self._spelled.issuperset(letter.encode()):
                 raise ValueError(f"the vocabulary cannot spell U+{ord(letter):04X}, {letter!r}")
 
     def to_bytes(self, token_ids: Iterable[int]) -> bytes:
@@ -175,7 +198,7 @@ class Tokenizer:
         if kind not in (NORMAL, BYTE):
             return text.encode() if kind == USER_DEFINED else b""
         if not self._by_pieces:
-            return b"".join(bytes([BYTE_OF[c]]) if c in BYTE_OF else c.encode() for c in text)
+            return b"".join(bytes([_BYTE_OF[c]]) if c in _BYTE_OF else c.encode() for c in text)
         if text in _BYTE_TOKENS:
             return bytes([_BYTE_TOKENS[text]])
         return text.replace(SPACE, " ").encode()

@@ -8,8 +8,10 @@ from trees import python
 from samebits.reference import Tensor, llama, ops, random
 from samebits.reference.llama import container, tiny
 from samebits.reference.llama.sampling import Sampler
+from samebits.reference.llama.tokenizer import BYTE, NORMAL, SPACE, UNUSED, USER_DEFINED
 from samebits.verify import digest, gradcheck
 from samebits.verify.gates.llama_files import SMALL, write_foreign
+from samebits.verify.oracles import merging
 
 
 @pytest.fixture
@@ -142,11 +144,26 @@ def test_the_tokenizers_switches(model):
     plain = with_keys(model, add_bos_token=False, add_eos_token=True, add_space_prefix=False)
     assert plain.tokenizer.encode(" a") == [tiny.PROMPT[1], 2]
     types = model.metadata["tokenizer.ggml.token_type"]
-    assert with_keys(model, token_type=[4, *types[1:]]).tokenizer.encode("<unk>") == [1, 0]
+    assert with_keys(model, token_type=[USER_DEFINED, *types[1:]]).tokenizer.encode("<unk>") == [
+        1,
+        0,
+    ]
+
+
+def test_a_letter_that_is_no_piece_still_joins_others(model):
+    tokens, scores, types = (
+        model.metadata[f"tokenizer.ggml.{key}"] for key in ("tokens", "scores", "token_type")
+    )
+    types = [UNUSED if text == "h" else kind for text, kind in zip(tokens, types, strict=True)]
+    pieces = {t: s for t, s, kind in zip(tokens, scores, types, strict=True) if kind == NORMAL}
+    wanted = merging.by_scores("the hat", pieces)
+    assert {f"{SPACE}the", "<0x68>"} <= set(wanted)
+    ids = with_keys(model, token_type=types).tokenizer.encode("the hat")
+    assert [tokens[token] for token in ids] == ["<s>", *wanted]
 
 
 def test_text_is_never_dropped(model):
-    types = [5 if kind == 6 else kind for kind in model.metadata["tokenizer.ggml.token_type"]]
+    types = [UNUSED if t == BYTE else t for t in model.metadata["tokenizer.ggml.token_type"]]
     with pytest.raises(ValueError, match=r"cannot spell U\+005A"):
         with_keys(model, token_type=types).tokenizer.encode("a Z")
     with pytest.raises(ValueError, match="not valid Unicode"):
@@ -159,10 +176,13 @@ def test_text_is_never_dropped(model):
         ({"model": "bert"}, "'bert' is not implemented"),
         ({"model": "gpt2", "pre": "new"}, "'new' is not implemented"),
         ({"model": "gpt2", "merges": ["q x"]}, "the merge 'q x'"),
+        ({"model": "gpt2"}, "merges is missing"),
         ({"tokens": ["a"]}, "1 entries"),
         ({"tokens": ["\udcff"] * tiny.config().vocabulary}, "not UTF-8"),
         ({"scores": "high"}, "scores is not a list"),
+        ({"scores": [np.nan] * tiny.config().vocabulary}, "scores holds NaN"),
         ({"bos_token_id": 9999}, "9999"),
+        ({"eos_token_id": "</s>"}, "eos_token_id is not an int"),
     ],
 )
 def test_logits_outlive_an_unusable_tokenizer(model, tmp_path, keys, cause):
@@ -186,17 +206,41 @@ def test_a_damaged_header_is_loaded_or_refused_and_never_crashes(tmp_path):
     assert refused > 900
 
 
+def test_an_empty_tensor_of_rope_factors_is_not_taken_for_none(tmp_path):
+    empty = {"rope_freqs.weight": np.zeros(0, np.float32)}
+    write_foreign(path := tmp_path / "m.gguf", llama.Llama.from_seed(SMALL, 0), empty)
+    with pytest.raises(ValueError, match=r"rope_freqs\.weight is empty"):
+        llama.load(path)
+
+
 def test_tensors_are_read_in_pieces(model, tmp_path, monkeypatch):
     monkeypatch.setattr(container, "_ELEMENTS_AT_ONCE", 768)
     llama.save(tmp_path / "m.gguf", model)
     assert digest(llama.load(tmp_path / "m.gguf").parameters) == digest(model.parameters)
 
 
-def test_a_failed_save_leaves_the_old_file(model, tmp_path):
+def test_a_save_during_a_load_does_not_mix_two_models(model, tmp_path, monkeypatch):
+    llama.save(path := tmp_path / "m.gguf", model)
+    read = container.Container.tensor
+
+    def read_and_replace(file, name):
+        values = read(file, name)
+        if name == "token_embd.weight":
+            llama.save(path, llama.fixture(2))
+        return values
+
+    monkeypatch.setattr(container.Container, "tensor", read_and_replace)
+    assert digest(llama.load(path).parameters) == digest(model.parameters)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"tokens": ["a", 1]}, {"token_type": [2**31]}, {"scores": [1e300]}]
+)
+def test_a_failed_save_leaves_the_old_file(model, tmp_path, keys):
     llama.save(path := tmp_path / "m.gguf", model)
     before = path.read_bytes()
     with pytest.raises(ValueError):
-        llama.save(path, with_keys(model, tokens=["a", 1]))
+        llama.save(path, with_keys(model, **keys))
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
 
 
