@@ -27,7 +27,7 @@ _CODES = {
 }
 
 
-def raw_bytes(array: Array) -> memoryview:
+def _raw_bytes(array: Array) -> memoryview:
     """Row-major, and with no copy of an array that already is."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
@@ -56,7 +56,7 @@ def serialized(arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> Iter
         raise ValueError(f"a safetensors header may have at most {_LARGEST_HEADER:,} bytes")
     yield len(text).to_bytes(8, "little") + text
     for name in names:
-        yield raw_bytes(arrays[name])
+        yield _raw_bytes(arrays[name])
 
 
 def _require_storable(arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:

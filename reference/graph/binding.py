@@ -8,7 +8,7 @@ from samebits.reference.graph.outcome import Failure, Verdict
 
 Values: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
 
-MISSING = {Kind.INPUT: Verdict.INPUT_MISSING, Kind.CONST: Verdict.CONST_MISSING}
+_MISSING = {Kind.INPUT: Verdict.INPUT_MISSING, Kind.CONST: Verdict.CONST_MISSING}
 
 
 def bind(nodes: Mapping[str, Node], kind: Kind, given: Values) -> dict[str, Any]:
@@ -18,11 +18,11 @@ def bind(nodes: Mapping[str, Node], kind: Kind, given: Values) -> dict[str, Any]
     for name, value in _by_name(names, kind, given).items():
         if name not in nodes or nodes[name].kind is not kind:
             cause = f"a value was given for {name!r}, but no {kind} node has that name"
-            raise Failure(MISSING[kind], name if name in nodes else None, cause)
+            raise Failure(_MISSING[kind], name if name in nodes else None, cause)
         try:
             bound[name] = as_value(nodes[name], value)
         except (TypeError, ValueError, RecursionError) as error:
-            raise Failure(MISSING[kind], name, f"its value {error}") from None
+            raise Failure(_MISSING[kind], name, f"its value {error}") from None
     return bound
 
 
@@ -31,10 +31,10 @@ def _by_name(names: list[str], kind: Kind, given: Values) -> Mapping[str, Any]:
         return given or {}
     if not isinstance(given, list | tuple):  # An array would bind row by row.
         cause = f"{kind} values come in a dict, a list or a tuple; got {type(given).__name__}"
-        raise Failure(MISSING[kind], None, cause)
+        raise Failure(_MISSING[kind], None, cause)
     if len(given) > len(names):
         cause = f"{len(given)} values were given, but the number of {kind} nodes is {len(names)}"
-        raise Failure(MISSING[kind], None, cause)
+        raise Failure(_MISSING[kind], None, cause)
     return dict(zip(names, given, strict=False))
 
 
@@ -42,5 +42,5 @@ def require_values(nodes: Mapping[str, Node], bound: Mapping[str, Any], to_run: 
     """Inference needs no value where the node declares its whole shape and its dtype."""
     for name, node in nodes.items():
         is_declared = node.dtype is not None and node.shape is not None and None not in node.shape
-        if node.kind in MISSING and name not in bound and (to_run or not is_declared):
-            raise Failure(MISSING[node.kind], name, f"no value was given for this {node.kind}")
+        if node.kind in _MISSING and name not in bound and (to_run or not is_declared):
+            raise Failure(_MISSING[node.kind], name, f"no value was given for this {node.kind}")

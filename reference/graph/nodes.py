@@ -46,7 +46,7 @@ class Node(NamedTuple):
     dtype: Any = None
 
 
-FIELDS = {
+_FIELDS = {
     Kind.INPUT: ("shape", "dtype"),
     Kind.CONST: ("shape", "dtype"),
     Kind.OUTPUT: (),
@@ -67,7 +67,7 @@ def checked(node: Node) -> Node:
 
 def _normal(node: Node) -> Node:
     kind, name, op, options, schedule, shape, dtype = node
-    if not isinstance(kind, str) or kind not in FIELDS:
+    if not isinstance(kind, str) or kind not in _FIELDS:
         raise ValueError(f"the kind is one of {', '.join(Kind)}; got {kind!r}")
     if not _text("the name", name):
         raise ValueError("the name is empty")
@@ -75,7 +75,7 @@ def _normal(node: Node) -> Node:
         raise TypeError(f"options must map names to values, got {type(options).__name__}")
     given = _text("op", op) or None, options or None, schedule, shape, dtype
     for field, value in zip(Node._fields[2:], given, strict=True):
-        if value is not None and field not in FIELDS[kind]:
+        if value is not None and field not in _FIELDS[kind]:
             raise ValueError(f"a node of kind {kind} has no {field}")
     own = {_text("an option's name", key): copy.deepcopy(value) for key, value in options.items()}
     return Node(
@@ -85,7 +85,7 @@ def _normal(node: Node) -> Node:
         own,
         None if schedule is None else integer("schedule", schedule),
         None if shape is None else _shape(shape),
-        None if dtype is None else known_dtype(dtype),
+        None if dtype is None else _known_dtype(dtype),
     )
 
 
@@ -106,7 +106,7 @@ def _shape(shape: Any) -> tuple[int | None, ...]:
     return lengths
 
 
-def known_dtype(dtype: Any) -> DType:
+def _known_dtype(dtype: Any) -> DType:
     for known in DTYPES:
         if dtype == known.name if isinstance(dtype, str) else np.dtype(dtype) == known:
             return known

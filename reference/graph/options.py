@@ -9,7 +9,7 @@ import numpy as np
 from samebits.reference.dtypes import DType
 from samebits.reference.graph.nodes import DTYPES
 
-DEEPEST = 32
+_DEEPEST = 32
 _LARGEST_INTEGER = 1 << 64
 _DTYPES = {dtype.name: dtype for dtype in (*DTYPES, np.dtype(np.uint64))}
 
@@ -59,8 +59,8 @@ def decode(data: Any, depth: int = 0) -> Any:
 
 
 def _require_shallow(depth: int) -> None:
-    if depth > DEEPEST:
-        raise ValueError(f"an option is nested more than {DEEPEST} deep")
+    if depth > _DEEPEST:
+        raise ValueError(f"an option is nested more than {_DEEPEST} deep")
 
 
 def _in_range(value: Any) -> Any:

@@ -4,10 +4,9 @@ import numpy as np
 
 from samebits.reference import ops, random
 from samebits.reference.dtypes import scalar
+from samebits.reference.f32.formats import INFINITY, MAGNITUDE
 from samebits.reference.native.memory import Array
 from samebits.reference.ops import rules
-
-_INFINITY = 0x7F80_0000
 
 
 class Sampler:
@@ -23,10 +22,10 @@ class Sampler:
         """By element `draw` of the seed's stream 0."""
         bits = logits.view(np.int32)
         # Flipped, floats order as integers do, and no floating-point mode has a say.
-        keys = bits ^ (bits >> 31 & 0x7FFF_FFFF)
-        if not ~_INFINITY < keys.max() < _INFINITY or keys.min() < ~_INFINITY:
+        keys = bits ^ (bits >> 31 & MAGNITUDE)
+        if not ~INFINITY < keys.max() < INFINITY or keys.min() < ~INFINITY:
             raise FloatingPointError("the logits are not finite, so no token can be chosen")
-        if not self._temperature.view(np.int32) & 0x7FFF_FFFF:
+        if not self._temperature.view(np.int32) & MAGNITUDE:
             return int(keys.argmax())
         best = _ranked(keys, self._top_k)
         scores = ops.div(ops.sub(logits[best], logits[best[0]]), self._temperature)

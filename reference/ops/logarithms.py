@@ -4,22 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import Engine, formula
 from samebits.reference.engines.fast import probability as kernels
 from samebits.reference.engines.fusion import fused
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.axes import Axis, Reduced, reduced_shape
-from samebits.reference.ops.op import Inferred, Operand, Shaped, Traced, op
-from samebits.reference.ops.rules import one_axis
+from samebits.reference.ops.limits import INFINITY
+from samebits.reference.ops.op import Operand, Traced, op
+from samebits.reference.ops.rules import along_an_axis
 from samebits.reference.ops.weights import RowWeights
-
-_INFINITY = float("inf")
-
-
-def _log_softmax_shape(x: Shaped, axis: int) -> Inferred:
-    one_axis(axis, x.shape)
-    return x.shape, FLOAT32
 
 
 @formula()
@@ -56,7 +49,7 @@ def _pull_back(e: Engine, x: Array, kept: tuple[Array, ...], g: Array) -> Array:
     return _log_softmax_gradient(e, RowWeights(e, x), g)
 
 
-@op(_log_softmax_shape)
+@op(along_an_axis)
 def log_softmax(e: Engine, x: Operand, axis: int = -1) -> Traced:
     """x - logsumexp(x) along an axis. A row that holds NaN or +inf, or only -inf, is NaN."""
     if x.size == 0:
@@ -71,12 +64,12 @@ def log_softmax(e: Engine, x: Operand, axis: int = -1) -> Traced:
 
 @formula()
 def _plus_log(e: Engine, top: Any, log_total: Any) -> Any:
-    return e.where(e.equal(e.abs(top), e.constant(_INFINITY)), top, e.add(top, log_total))
+    return e.where(e.equal(e.abs(top), e.constant(INFINITY)), top, e.add(top, log_total))
 
 
 @formula()
 def _logsumexp_gradient(e: Engine, g: Any, weight: Any, total: Any, top: Any) -> Any:
-    is_masked = e.equal(top, e.constant(-_INFINITY))
+    is_masked = e.equal(top, e.constant(-INFINITY))
     return e.where(is_masked, e.constant(0.0), e.mul(g, e.div(weight, total)))
 
 
@@ -85,7 +78,7 @@ def logsumexp(e: Engine, x: Operand, axis: Axis = None, keepdims: bool = False) 
     """log(sum(exp(x))). That of no elements, or of only -inf, is -inf, with a gradient of 0."""
     over = Reduced(x.shape, axis, keepdims)
     if x.size == 0:
-        return np.full(over.shape, e.constant(-_INFINITY)), (lambda e, g: over.spread(g),)
+        return np.full(over.shape, e.constant(-INFINITY)), (lambda e, g: over.spread(g),)
     weights = RowWeights(e, over.rows(x))
 
     def gradient(e: Engine, g: Array) -> Array:

@@ -2,26 +2,24 @@
 
 from typing import Any
 
-from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import Engine, formula
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.moments import Scaled, mean_square
 from samebits.reference.ops.op import Inferred, Operand, Shaped, Traced, op
-from samebits.reference.ops.rules import choice
+from samebits.reference.ops.rules import loss_shape
 
 
-def _loss_shape(x: Shaped, targets: Shaped, reduction: str) -> Inferred:
+def _paired_shape(x: Shaped, targets: Shaped, reduction: str) -> Inferred:
     if x.shape != targets.shape:  # Broadcasting [n, 1] against [n] is a classic silent bug.
         raise ValueError(f"the input has shape {x.shape}, and the targets {targets.shape}")
-    choice("reduction", reduction, ("mean", "sum", "none"))
-    return x.shape if reduction == "none" else (), FLOAT32
+    return loss_shape(x.shape, reduction)
 
 
 def _divisor(x: Array, reduction: str) -> int:
     return x.size if reduction == "mean" else 1
 
 
-@op(_loss_shape)
+@op(_paired_shape)
 def mse_loss(e: Engine, x: Operand, targets: Operand, reduction: str = "mean") -> Traced:
     """(x - targets)**2, for arrays of one shape."""
     error, count = e.sub(x, targets), _divisor(x, reduction)
@@ -54,7 +52,7 @@ def _logit_gradient(e: Engine, g: Any, x: Any, target: Any, lesser: Any) -> Any:
     return e.mul(g, e.where(e.less(x, e.constant(0.0)), e.sub(lesser, target), above))
 
 
-@op(_loss_shape)
+@op(_paired_shape)
 def binary_cross_entropy_with_logits(
     e: Engine, logits: Operand, targets: Operand, reduction: str = "mean"
 ) -> Traced:

@@ -7,9 +7,8 @@ import numpy as np
 
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import MATMUL_BLOCK, NEGATIVE_ZERO, Engine
+from samebits.reference.f32.formats import INFINITY, MAGNITUDE
 from samebits.reference.native.memory import Array
-
-_EXPONENT = 0x7F80_0000
 
 
 def _is_prefix(visible: Array) -> bool:
@@ -36,7 +35,7 @@ def visible_product(e: Engine, a: Array, b: Array, visible: Array | None) -> Arr
 
 def _zeros_are_harmless(b: Array, visible: Array) -> bool:
     """They are, unless one meets an infinity or NaN, or moves a later term into another block."""
-    is_finite = (b.view(np.uint32) & _EXPONENT != _EXPONENT).all()
+    is_finite = (b.view(np.uint32) & MAGNITUDE < INFINITY).all()
     return bool(is_finite) and (visible.shape[-1] <= MATMUL_BLOCK or _is_prefix(visible))
 
 

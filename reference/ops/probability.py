@@ -11,15 +11,8 @@ from samebits.reference.engines.fusion import fused
 from samebits.reference.native.fpmode import in_default_mode
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.op import Indices, Inferred, Operand, Shaped, Traced, op
-from samebits.reference.ops.rules import integer, one_axis
+from samebits.reference.ops.rules import along_an_axis, integer, loss_shape, number, one_axis
 from samebits.reference.ops.weights import RowWeights, shifted_exp
-
-_REDUCTIONS = ("mean", "sum", "none")
-
-
-def _softmax_shape(x: Shaped, axis: int) -> Inferred:
-    one_axis(axis, x.shape)
-    return x.shape, FLOAT32
 
 
 @formula()
@@ -44,7 +37,7 @@ def pull_back(e: Engine, g: Array, y: Array, axis: int) -> Array:
     return e.run(_softmax_gradient, g, y, e.sum(e.mul(g, y), (axis,)))
 
 
-@op(_softmax_shape)
+@op(along_an_axis)
 def softmax(e: Engine, x: Operand, axis: int = -1) -> Traced:
     """exp(x) / sum(exp(x)) along an axis. A row that holds NaN or +inf, or only -inf, is NaN."""
     axis = one_axis(axis, x.shape)
@@ -117,12 +110,9 @@ def _cross_entropy_shape(
             "logits need a last axis of one or more classes, and targets the shape before it; "
             f"got {logits.shape} and {targets.shape}"
         )
-    if not isinstance(reduction, str) or reduction not in _REDUCTIONS:
-        raise ValueError(f"reduction is one of {', '.join(_REDUCTIONS)}; got {reduction!r}")
     integer("ignore_index", ignore_index)
-    if not isinstance(label_smoothing, int | float | np.floating) or not 0 <= label_smoothing <= 1:
-        raise ValueError(f"label_smoothing must be from 0 to 1, got {label_smoothing!r}")
-    return targets.shape if reduction == "none" else (), FLOAT32
+    number("label_smoothing", label_smoothing, 0, 1)
+    return loss_shape(targets.shape, reduction)
 
 
 def _live_rows(targets: Array, classes: int, ignore_index: int) -> Array:

@@ -29,6 +29,17 @@ def broadcasts_alike(*operands: Shaped) -> Inferred:
     return common_shape(*[operand.shape for operand in operands]), one_dtype(operands)
 
 
+def along_an_axis(x: Shaped, axis: int) -> Inferred:
+    one_axis(axis, x.shape)
+    return x.shape, FLOAT32
+
+
+def loss_shape(each: Shape, reduction: str) -> Inferred:
+    """Of a loss that has the shape `each` before it is reduced."""
+    choice("reduction", reduction, ("mean", "sum", "none"))
+    return each if reduction == "none" else (), FLOAT32
+
+
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, got {value!r}")

@@ -11,13 +11,12 @@ from samebits.reference.engines.fusion import fused
 from samebits.reference.f32.tables import recipe_constant
 from samebits.reference.native.compiler import inline
 from samebits.reference.native.memory import Array
+from samebits.reference.ops.limits import INFINITY, SMALLEST_NORMAL
 
 _ERF_SLOPE, _NORMAL_PEAK = recipe_constant("erf_slope"), recipe_constant("normal_peak")
 _GELU_LINEAR, _GELU_CUBIC = recipe_constant("gelu_linear"), recipe_constant("gelu_cubic")
 _TINY = float.fromhex("0x1p-30")
-_SMALLEST_NORMAL = float.fromhex("0x1p-126")
 _ODD_LIMIT = float(1 << 24)  # No binary32 value from here on is odd.
-_INFINITY = float("inf")
 
 # Every slope here is flat beyond this. Clamping to it keeps an infinity from meeting a zero.
 _FLAT = 128.0
@@ -149,7 +148,7 @@ def _pow_base_gradient(e: Engine, g: Any, x: Any, exponent: Any, y: Any, lowered
     ratio = e.where(small, e.div(e.mul(exponent, y), x), e.mul(exponent, e.div(y, x)))
     negative = (e.less(x, zero) | e.same(x, e.neg(zero))) & _is_even(e, exponent)
     direct = e.mul(exponent, e.where(negative, e.neg(lowered), lowered))
-    lost = e.less(size, e.constant(_SMALLEST_NORMAL)) | e.equal(size, e.constant(_INFINITY))
+    lost = e.less(size, e.constant(SMALLEST_NORMAL)) | e.equal(size, e.constant(INFINITY))
     return e.where(e.equal(exponent, zero), zero, e.mul(g, e.where(lost, direct, ratio)))
 
 

@@ -5,11 +5,10 @@ from typing import Any
 from samebits.reference.engines.base import Engine, formula
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.axes import Axis, Reduced, reduced_shape
+from samebits.reference.ops.limits import SMALLEST_NORMAL
 from samebits.reference.ops.moments import Centred, Scaled, mean_square
 from samebits.reference.ops.op import Inferred, Operand, Shaped, Traced, op
 from samebits.reference.ops.rules import integer
-
-_SMALLEST_NORMAL = float.fromhex("0x1p-126")
 
 
 def _var_shape(x: Shaped, axis: Axis, keepdims: bool, correction: int) -> Inferred:
@@ -22,7 +21,7 @@ def _var_shape(x: Shaped, axis: Axis, keepdims: bool, correction: int) -> Inferr
 def _var_gradient(e: Engine, centred: Any, factor: Any, scale: Any) -> Any:
     """Unscaling last keeps the most range, unless the product underflows before it can grow."""
     product = e.mul(centred, factor)
-    is_lost = e.less(e.abs(product), e.constant(_SMALLEST_NORMAL)) & e.less(scale, e.constant(1.0))
+    is_lost = e.less(e.abs(product), e.constant(SMALLEST_NORMAL)) & e.less(scale, e.constant(1.0))
     return e.where(is_lost, e.mul(e.div(centred, scale), factor), e.div(product, scale))
 
 

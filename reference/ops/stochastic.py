@@ -8,14 +8,13 @@ from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import Engine, formula
 from samebits.reference.native.fpmode import in_default_mode
 from samebits.reference.ops.op import Inferred, Operand, Shaped, Traced, op
-from samebits.reference.ops.rules import integer, number
+from samebits.reference.ops.rules import number
 
 
 def _dropout_shape(x: Shaped, p: float, seed: int, stream: int) -> Inferred:
     number("p", p, 0, 1)
-    for name, value in (("seed", seed), ("stream", stream)):
-        if not 0 <= integer(name, value) < 1 << 64:
-            raise ValueError(f"{name} must be from 0 to 2**64 - 1, got {value}")
+    random.unsigned("seed", seed, 64)
+    random.unsigned("stream", stream, 64)
     return x.shape, FLOAT32
 
 

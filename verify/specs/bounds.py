@@ -71,6 +71,11 @@ def depth(terms: int) -> int:
     return max(terms - 1, 0).bit_length()
 
 
+def product_depth(terms: int) -> int:
+    """The same in a matrix product: along its block of 4,096, and then in the blocks' sum."""
+    return min(terms, 4096) + depth(-(-terms // 4096))
+
+
 @dataclass(frozen=True)
 class Expected:
     """An infinite tolerance marks an element that the bound does not cover."""

@@ -1,6 +1,5 @@
 """Specs of log_softmax and logsumexp."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -12,28 +11,20 @@ from samebits.verify.specs.bounds import Expected, depth, each, size, total, wit
 from samebits.verify.specs.cases import Case, Draw
 from samebits.verify.specs.probability import (
     drawn_logits,
-    gaps_below_top,
+    log_total,
     probabilities,
     softmax_case,
     some_softmax_rows,
+    top_of,
 )
 from samebits.verify.specs.rows import Rows, reduction, reduction_case, spread
 from samebits.verify.specs.spec import Spec, register
 
 
-def _top(row: list[Real]) -> Real:
-    return functools.reduce(ieee.maximum, row, -INF)
-
-
-def _log_total(row: list[Real]) -> Real:
-    """log(sum(exp(x - top)))."""
-    return mp.log(mp.fsum(mp.exp(-gap) for gap in gaps_below_top(np.array(row, object))))
-
-
 def _log_softmax(x: Array, axis: int = -1) -> Expected:
     rows, n = Rows(x, axis, True), x.shape[axis]
-    shifted = each(lambda v, top: mp.fsub(v, top, exact=True), x, rows.reduce(_top))
-    value = each(lambda v, log: v - log, shifted, rows.reduce(_log_total))
+    shifted = each(lambda v, top: mp.fsub(v, top, exact=True), x, rows.reduce(top_of))
+    value = each(lambda v, log: v - log, shifted, rows.reduce(log_total))
     return within(value, depth(n) + 4, underflows=n)
 
 
@@ -68,8 +59,8 @@ def _logsumexp_case(draw: Draw) -> Case:
 
 def _logsumexp(x: Array, **options: Any) -> Expected:
     rows = Rows(x, **options)
-    top = rows.reduce(_top)
-    log = rows.reduce(lambda row: _log_total(row) if is_finite(_top(row)) else ZERO)
+    top = rows.reduce(top_of)
+    log = rows.reduce(lambda row: log_total(row) if is_finite(top_of(row)) else ZERO)
     y, own = each(ieee.add, top, log), within(log, depth(rows.count) + 4, underflows=rows.count)
     return Expected(y, own.tolerance + within(y, 1).tolerance)
 
@@ -79,7 +70,7 @@ def _logsumexp_gradient(g: Array, x: Array, **options: Any) -> list[Expected]:
         return ZERO if top == -INF else g * mp.exp(mp.fsub(x, top, exact=True) - log)
 
     rows, g = Rows(x, options.get("axis"), True), spread(g, x, **options)
-    shares = each(share, g, x, rows.reduce(_top), rows.reduce(_log_total))
+    shares = each(share, g, x, rows.reduce(top_of), rows.reduce(log_total))
     return [within(shares, depth(rows.count) + 7, underflows=2 * size(g) + 1)]
 
 

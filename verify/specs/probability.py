@@ -1,6 +1,7 @@
 """Specs of softmax and cross-entropy."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,14 +23,23 @@ from samebits.verify.specs.cases import Case, Draw
 from samebits.verify.specs.spec import Part, Spec, register
 
 
-def gaps_below_top(row: Array) -> list[Real]:
+def top_of(row: Iterable[Real]) -> Real:
+    return functools.reduce(ieee.maximum, row, -mp.inf)
+
+
+def _gaps_below_top(row: Array | list[Real]) -> list[Real]:
     """How far each logit is below the largest. Shifting is exact, and keeps exp in range."""
-    top = functools.reduce(ieee.maximum, row, -mp.inf)
+    top = top_of(row)
     return [mp.fsub(top, x, exact=True) for x in row]
 
 
+def log_total(row: Array | list[Real]) -> Real:
+    """log(sum(exp(x - top)))."""
+    return mp.log(mp.fsum(mp.exp(-gap) for gap in _gaps_below_top(row)))
+
+
 def _softmax_row(row: Array) -> list[Real]:
-    weights = [mp.exp(-gap) for gap in gaps_below_top(row)]
+    weights = [mp.exp(-gap) for gap in _gaps_below_top(row)]
     whole = mp.fsum(weights)
     return [weight / whole for weight in weights]
 
@@ -106,10 +116,9 @@ def _wanted(classes: int, target: int, smoothing: float) -> list[Real]:
 
 
 def _row_loss(row: Array, target: int, smoothing: float) -> Real:
-    gaps = gaps_below_top(row)
-    log_total = mp.log(mp.fsum(mp.exp(-gap) for gap in gaps))
+    gaps, log = _gaps_below_top(row), log_total(row)
     pairs = zip(_wanted(len(row), target, smoothing), gaps, strict=True)
-    return mp.fsum(share * (gap + log_total) for share, gap in pairs if share)
+    return mp.fsum(share * (gap + log) for share, gap in pairs if share)
 
 
 def _cross_entropy(

@@ -12,18 +12,16 @@ from samebits.verify.oracles.rounding import Real, mp, rounded
 from samebits.verify.specs.bounds import (
     Expected,
     accumulated,
-    depth,
     each,
     exactly,
     nearest,
+    product_depth,
     reals,
     size,
 )
 from samebits.verify.specs.cases import Case, Draw
 from samebits.verify.specs.propagation import Approx
 from samebits.verify.specs.spec import Part, Spec, register
-
-_BLOCK = 4096
 
 
 def _case(draw: Draw) -> Case:
@@ -52,9 +50,8 @@ def _exact_dot(a: Any, b: Any) -> Real:
 
 def _value(a: Array, b: Array) -> Expected:
     k = a.shape[-1]
-    roundings = min(k, _BLOCK) + depth(-(-k // _BLOCK))
     scale = _product(_exact_dot, size(a), size(b))
-    return accumulated(_product(_exact_dot, a, b), roundings, scale, underflows=k / 2)
+    return accumulated(_product(_exact_dot, a, b), product_depth(k), scale, underflows=k / 2)
 
 
 def _gradient(g: Array, a: Array, b: Array) -> list[Expected]:

@@ -17,11 +17,10 @@ from samebits.reference.native.memory import Array
 from samebits.verify.oracles import ieee
 from samebits.verify.oracles.rounding import ONE, ZERO, Real, is_finite, mp
 from samebits.verify.specs import bounds
-from samebits.verify.specs.bounds import Expected, depth, each, total
+from samebits.verify.specs.bounds import Expected, depth, each, product_depth, total
 
 TINY, _LARGEST = float(bounds.TINY), float(bounds.LARGEST)
 _NEGLIGIBLE = 1e-100  # Sizes are kept above this, so that none underflows to an exact zero.
-_MATMUL_BLOCK = 4096
 
 
 def gamma(roundings: int) -> float:
@@ -155,7 +154,7 @@ class Approx:
     def __matmul__(self, other: "Approx") -> "Approx":
         k = self.value.shape[-1]
         reach = (self.size + self._held) @ (other.size + other._held)
-        own = _accumulation(reach, min(k, _MATMUL_BLOCK) + depth(-(-k // _MATMUL_BLOCK)))
+        own = _accumulation(reach, product_depth(k))
         error = self._passed_on(other, np.matmul) + own + k * TINY / 2
         return Approx(each(lambda x: x + ZERO, self.value @ other.value), error)
 
