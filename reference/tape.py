@@ -21,7 +21,7 @@ Source = tuple[Any, int]
 
 _recording: ContextVar[bool] = ContextVar("samebits.recording", default=True)
 is_recording = _recording.get
-_clock = itertools.count()
+clock = itertools.count()
 
 
 @contextmanager
@@ -65,7 +65,7 @@ class Node:
         results: int | None,
     ) -> None:
         self.op, self.edges, self.stamps = op, tuple(edges), tuple(stamps)
-        self.joint, self.results, self.time = joint, results, next(_clock)
+        self.joint, self.results, self.time = joint, results, next(clock)
 
     def require_intact(self) -> None:
         if not self.edges:

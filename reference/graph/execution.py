@@ -42,7 +42,7 @@ class Execution:
         self._uses = Counter(itertools.chain(sources, wanted))
         # The tape adds gradients up by the time of recording. Each node has its time from the
         # graph's own order, so that the order in which it really runs changes no bit.
-        self._times = dict(zip(steps, tape._clock, strict=False))
+        self._times = dict(zip(steps, tape.clock, strict=False))
 
     def run(self, step: Step) -> None:
         name = step.node.name

@@ -111,7 +111,8 @@ def _cross_entropy_shape(
             f"got {logits.shape} and {targets.shape}"
         )
     integer("ignore_index", ignore_index)
-    number("label_smoothing", label_smoothing, 0, 1)
+    if not isinstance(label_smoothing, bool):  # It may be False, as in PyTorch.
+        number("label_smoothing", label_smoothing, 0, 1)
     return loss_shape(targets.shape, reduction)
 
 

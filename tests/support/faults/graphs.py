@@ -16,7 +16,7 @@ class WhenItRuns:
     """The tape's times as they would be if the runner left them alone."""
 
     def __getitem__(self, name):
-        return next(execution.tape._clock)
+        return next(execution.tape.clock)
 
 
 def unnamed_cycle(patch, name):
