@@ -1,5 +1,6 @@
 import json
 import os
+import zipfile
 
 import numpy as np
 import pytest
@@ -70,11 +71,31 @@ def test_a_cut_off_file_is_refused_even_beside_itself(kind, saved, diff):
         assert status == 2 and str(path) in text
 
 
+@pytest.mark.parametrize("kind", ["npy", "npz", "pt", "old.pt"])
+def test_a_file_that_was_saved_to_twice_is_refused(kind, saved, diff, tmp_path):
+    """A loader reads only one of the two, and a difference may be in the other."""
+    with (tmp_path / "twice").open("wb") as file:
+        for ulps in (0, 1):
+            SAVERS[kind](weights(ulps), file)
+    for ulps in (0, 1):
+        status, text, _ = diff(tmp_path / "twice", saved(kind, weights(ulps)))
+        assert status == 2 and "a file of its own" in text
+
+
+def test_a_torch_file_that_was_zipped_again_reads_the_same(saved, diff, tmp_path):
+    plain, packed = saved("pt", weights()), tmp_path / "packed"
+    with zipfile.ZipFile(plain) as old, zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name))
+    assert diff(packed, plain)[0] == 0
+
+
 @pytest.mark.parametrize("kind", ["safetensors", "pt"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn, torch.int8, torch.bool])
 def test_other_dtypes(kind, dtype, saved, diff):
     one, other = (saved(kind, {"w": torch.tensor([0.0, x]).to(dtype)}) for x in (0, 1))
-    assert (diff(one, one)[0], diff(one, other)[2][0]["cause"]) == (0, "bits")
+    assert diff(one, saved("pt", {"w": torch.zeros(2).to(dtype)}))[0] == 0
+    assert diff(one, other)[2][0]["cause"] == "bits"
 
 
 def test_every_kind_of_mismatch_is_named(saved, diff):
@@ -107,12 +128,8 @@ def test_pickled_code_is_not_run(saved, diff, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_nothing_is_left_uncompared(saved, diff, tmp_path):
-    with (tmp_path / "two.npy").open("wb") as file:
-        np.save(file, [1])
-        np.save(file, [2])
+def test_nothing_is_left_uncompared(saved, diff):
     for path, message in [
-        (tmp_path / "two.npy", "goes on after its array"),
         (saved("npz", {}), "holds no tensors"),
         (saved("safetensors", {}), "holds no tensors"),
         (saved("pt", {}), "holds no tensors"),

@@ -39,7 +39,9 @@ def kind_of(path: Path) -> Kind:
 def _archive_kind(path: Path) -> Kind:
     try:
         with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
+            members = archive.infolist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise BadFile(f"{path} is a cut-off or damaged archive: {error}") from None
-    return "torch" if any(name.endswith("/data.pkl") for name in names) else "npz"
+    if min((member.header_offset for member in members), default=0):  # Only the last is listed.
+        raise BadFile(f"{path} holds more than one archive; save each in a file of its own")
+    return "torch" if any(member.filename.endswith("/data.pkl") for member in members) else "npz"

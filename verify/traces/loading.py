@@ -2,6 +2,7 @@
 
 import json
 import warnings
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ _CODES: dict[str, Any] = {
     **{f"{kind}{8 * n}": f"<{kind.lower()}{n}" for kind in "IU" for n in (1, 2, 4, 8)},
     **{f"F{8 * n}": f"<f{n}" for n in (2, 4, 8)},
 }
+_TORCH_NAMES = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}  # To match across formats.
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, bytearray)
 
 
@@ -104,7 +106,7 @@ def _safetensors(path: Path, with_metadata: bool) -> Leaves:
 def _mapped(content: np.ndarray, entry: dict[str, Any]) -> Stored:
     raw, code = np.asarray(content[slice(*entry["data_offsets"])]), entry["dtype"]
     if code not in _CODES:
-        return Stored(code, tuple(entry["shape"]), raw)
+        return Stored(_TORCH_NAMES.get(code, code), tuple(entry["shape"]), raw)
     return _stored(raw.view(_CODES[code]).reshape(entry["shape"]))
 
 
@@ -126,11 +128,9 @@ def _torch(path: Path) -> Leaves:
         import torch
     except ImportError:
         raise BadFile(f"{path} needs torch: install the extra samebits[torch]") from None
-    with path.open("rb") as file:
-        is_archive = file.read(2) == b"PK"
     try:
         with warnings.catch_warnings(action="ignore"):
-            content = torch.load(path, "cpu", weights_only=True, mmap=is_archive)
+            content = _unpickled(torch, path)
     except Exception as error:
         if "weights_only" not in str(error):
             raise
@@ -139,6 +139,20 @@ def _torch(path: Path) -> Leaves:
     if _extent(content, 0, {})[0] > _MOST_VALUES:
         raise BadFile(f"{path} holds more than the limit of {_MOST_VALUES:,} values")
     return _flattened(torch, content, ())
+
+
+def _unpickled(torch: Any, path: Path) -> Any:
+    load = partial(torch.load, map_location="cpu", weights_only=True)
+    with path.open("rb") as file:
+        if file.read(2) == b"PK":
+            # If it was zipped again, mapping it would give the packed bytes as its tensors.
+            members = zipfile.ZipFile(file).infolist()
+            return load(path, mmap=all(m.compress_type == zipfile.ZIP_STORED for m in members))
+        file.seek(0)
+        content = load(file, mmap=False)
+        if file.read(1):
+            raise BadFile(f"{path} goes on after its first save; give each a file of its own")
+        return content
 
 
 def _extent(value: Any, depth: int, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
