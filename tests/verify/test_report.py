@@ -10,6 +10,8 @@ import pytest
 from sample_results import MARKUP, failing, passing
 
 from samebits.verify import report
+from samebits.verify.gates import GATES
+from samebits.verify.report.families import is_gate
 from samebits.verify.result import Result, failed, judged
 
 
@@ -95,6 +97,10 @@ def test_users_tests_are_grouped_by_file_and_leave_no_gate_out(tmp_path):
     assert "ALL TESTS: PASS" in text
     assert "op.py 1 passed" in text
     assert "left out" not in text
+
+
+def test_every_gate_has_a_family():
+    assert [name for name in GATES if not is_gate(replace(failed(""), name=name))] == []
 
 
 def test_a_result_is_true_only_if_it_passed():

@@ -17,6 +17,7 @@ _TITLES = {
     "timing": "Timing of decoding",
     "random": "Random numbers",
     "kernels": "The kernel checker",
+    "audit": "Auditing PyTorch",
     "trace": "Traces",
     "record": "Recording PyTorch",
     "matrix": "The matrix",
