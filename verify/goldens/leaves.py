@@ -19,7 +19,8 @@ _MAX_DEPTH = 100
 
 
 def label(name: str) -> str:
-    return name if _PLAIN_NAME.fullmatch(name) else _quoted(name)
+    text = str.__str__(name)  # A member of an Enum would be formatted as its name.
+    return text if _PLAIN_NAME.fullmatch(text) else _quoted(text)
 
 
 def label_of(key: str) -> str:

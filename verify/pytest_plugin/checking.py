@@ -1,5 +1,6 @@
 """One test's checks, in the process that runs it. Nothing here writes."""
 
+import os
 import threading
 from functools import cached_property
 from typing import Any
@@ -20,7 +21,7 @@ class Checks:
         self._config, self._test = item.config, naming.id_of(item)
         self._updating = self._config.getoption("golden_update")
         self._update = naming.command(self._config, self._test, "--golden-update")
-        self._lock = threading.Lock()
+        self._lock, self._process = threading.Lock(), os.getpid()
         self._closed = False
         self._unnamed = self._taken = self._leaves = 0
         self._used: dict[str, None] = {}
@@ -31,6 +32,8 @@ class Checks:
 
     def check(self, value: object, name: str | None, keep_values: bool) -> None:
         __tracebackhide__ = True
+        if os.getpid() != self._process:  # Nothing that a forked child finds would be recorded.
+            raise RuntimeError("golden_bits works only in its test's process; send the value there")
         with self._lock:
             if self._closed:
                 raise RuntimeError(f"this golden_bits belongs to {self._test}, which has ended")

@@ -26,9 +26,10 @@ def _of_verdicts(attempt: Attempt) -> Result | None:
         return failures[-1] if failures else None
     if not attempt.passed:
         return None
-    if len(verdicts) == 1 and not failures:
+    reached = [verdict for verdict in verdicts if verdict.verdict is not Verdict.NOT_RUN]
+    if not reached or (len(verdicts) == 1 and not failures):
         return verdicts[0]
-    return judged(len(verdicts), f"verdicts, {len(failures)} of them a FAIL that the test allows")
+    return judged(len(reached), f"verdicts, {len(failures)} of them a FAIL that the test allows")
 
 
 def _of_test(attempt: Attempt, updating: bool) -> Result:

@@ -76,6 +76,21 @@ TESTS = """
         if BAD:
             os._exit(3)
 
+    def test_forked(golden_bits):
+        if not os.fork():
+            try:
+                golden_bits.check(X)
+            except RuntimeError as error:
+                os._exit(5 * ("only in its test's process" in str(error)))
+            finally:
+                os._exit(0)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 5
+
+    def test_no_verdicts():
+        from samebits.verify.result import announce, not_run
+        for _ in range(2):
+            announce(not_run("too flat"))
+
     def test_plain_pass():
         pass
 
@@ -118,6 +133,8 @@ def test_each_way_to_fail(failing):
         "test_plain_failure": ("FAIL", "<b>&"),
         "test_xfail": ("NOT RUN", "xfail"),
         "test_no_check": ("NOT RUN", "no cases"),
+        "test_forked": ("NOT RUN", "no cases"),
+        "test_no_verdicts": ("NOT RUN", "too flat"),
     }
     assert (verdict, results.keys()) == ("FAIL", wanted.keys())
     for name, (verdict, summary) in wanted.items():

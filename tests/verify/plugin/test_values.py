@@ -15,6 +15,7 @@ from samebits.verify.goldens.mismatches import explain
 
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 X = np.random.default_rng(0).normal(size=(40, 25)).astype(np.float32)
+MEMBER = enum.Enum("E", {"A": "a"}, type=str).A
 
 
 def recorded(value, keep_values=False, label="x"):
@@ -75,11 +76,11 @@ def test_an_optimizers_state_dict_has_readable_keys():
     ]
 
 
-@pytest.mark.parametrize("name", ["a", "a['b']", "a{0}", "#1", "", "it's \\", "é\n", "'a'"])
+@pytest.mark.parametrize("name", ["a", "a['b']", "a{0}", "#1", "", "it's \\", "é\n", "'a'", MEMBER])
 def test_a_key_gives_back_its_checks_label(name):
     label = leaves.label(name)
     assert label != "#1"
-    for value in (1, {"'": [1], 2: 3}):
+    for value in (1, [1], {"'": [1], 2: 3}):
         assert list(leaves.by_label(recorded(value, label=label))) == [label]
 
 
