@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from samebits.verify.digests import COMPLEX, FLOATS
+
 _CHUNK = 1 << 16  # Elements compared at a time.
-_INFINITY = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0x7F80_0000, "float64": 0x7FF << 52}
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Difference:
     def lines(self) -> list[str]:
         lines = [f"{self.count:,} of {self.size:,} elements differ", f"first at {self.first}"]
         if self.farthest is not None:
-            unit = " ULP" if self.dtype in _INFINITY or self.dtype.startswith("complex") else ""
+            unit = " ULP" if self.dtype in FLOATS or self.dtype in COMPLEX else ""
             place = "there" if self.farthest == self.first else f"at {self.farthest}"
             lines.append(f"largest distance {self.distance:,}{unit}, {place}")
         if self.nans:
@@ -60,7 +61,7 @@ def compare(a: np.ndarray, b: np.ndarray) -> Difference | None:
     name = a.dtype.name
     if a.shape != b.shape or name != b.dtype.name:
         raise ValueError(f"cannot compare {name} {a.shape} with {b.dtype.name} {b.shape}")
-    if name not in _INFINITY and name not in ("complex64", "complex128") and not _is_whole(a):
+    if name not in FLOATS and name not in COMPLEX and not _is_whole(a):
         raise TypeError(f"cannot compare arrays of dtype {a.dtype}")
     start = count = nans = zero_signs = distance = 0
     first = farthest = None
@@ -118,7 +119,7 @@ def _whole_gap(x: np.ndarray, y: np.ndarray, dtype: np.dtype[Any]) -> list[np.nd
 
 
 def _float_gap(x: np.ndarray, y: np.ndarray, dtype: np.dtype[Any]) -> list[np.ndarray]:
-    sign, infinity = 1 << (8 * x.itemsize - 1), _INFINITY[dtype.name]
+    sign, infinity = 1 << (8 * x.itemsize - 1), FLOATS[dtype.name][0]
     m, n, opposite = x & (sign - 1), y & (sign - 1), (x ^ y) >= sign
     gap = np.where(opposite, m + n, np.maximum(m, n) - np.minimum(m, n))
     gap[(m > infinity) | (n > infinity)] = 0

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from samebits.verify.bench.timings import HEADER, STATS, Stats
+from samebits.verify.files import read_at_most
 
 _LARGEST_FILE = 16 << 20
 _JSON = re.compile(r"\s*(\{|\[\s*[][{])")
@@ -28,11 +29,8 @@ class Distribution(NamedTuple):
 
 def read(path: Path) -> Distribution:
     """A file that is neither, or that contradicts itself, is a ValueError."""
-    with path.open("rb") as file:
-        content = file.read(_LARGEST_FILE + 1)
     try:
-        if len(content) > _LARGEST_FILE:
-            raise ValueError(f"it is larger than {_LARGEST_FILE >> 20} MiB")
+        content = read_at_most(path, _LARGEST_FILE)
         is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = content.decode("utf-16" if is_wide else "utf-8-sig", "replace")
         return _llama_bench(text) if _JSON.match(text) else _table(text)
