@@ -6,8 +6,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from samebits.verify.cli.generate import add_threads, as_usage_errors, positive
-from samebits.verify.cli.usage import UsageError, require_writable
+from samebits.verify.cli.usage import (
+    UsageError,
+    add_threads,
+    as_usage_errors,
+    positive,
+    require_writable,
+)
 
 HELP = "time samebits beside NumPy and PyTorch, or time decoding"
 

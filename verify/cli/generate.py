@@ -4,43 +4,15 @@ import argparse
 import codecs
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from samebits.verify.cli.usage import UsageError
+from samebits.verify.cli.usage import add_threads, as_usage_errors, positive, say
 
 if TYPE_CHECKING:
     from samebits.reference import llama
 
 HELP = "decode text from a GGUF model"
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a positive number, got {text!r}")
-    return int(text)
-
-
-def add_threads(parser: argparse.ArgumentParser) -> None:
-    text = "threads to use; no bit depends on it (default: one for each core)"
-    parser.add_argument("--threads", metavar="N", type=positive, help=text)
-
-
-@contextmanager
-def as_usage_errors() -> Iterator[None]:
-    """For what a bad model, prompt, setting or file of times raises."""
-    try:
-        yield
-    except (ValueError, ImportError, FloatingPointError) as error:
-        raise UsageError(str(error)) from None
-    except MemoryError as error:
-        raise UsageError(f"out of memory: {error}") from None
-    except OSError as error:
-        if error.filename is None:
-            raise
-        raise UsageError(f"{error.filename}: {error.strerror}") from None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -106,5 +78,4 @@ def _show(text: str) -> None:
     if sys.stdout.isatty():  # A model's text must not command the terminal.
         codes = {*range(0x20), *range(0x7F, 0xA0)} - {*b"\t\n"}
         text = text.translate({code: f"\\x{code:02x}" for code in codes})
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+    say(text, end="")

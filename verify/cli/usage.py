@@ -4,7 +4,8 @@ import argparse
 import difflib
 import sys
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -12,16 +13,38 @@ class UsageError(Exception):
     """Bad usage or input. The message is all that the user sees."""
 
 
-def _count(text: str) -> int | None:
-    if text == "auto":
-        return None
+@contextmanager
+def as_usage_errors() -> Iterator[None]:
+    """For what a bad model, prompt, setting or file of times raises."""
+    try:
+        yield
+    except (ValueError, ImportError, FloatingPointError) as error:
+        raise UsageError(str(error)) from None
+    except MemoryError as error:
+        raise UsageError(f"out of memory: {error}") from None
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise UsageError(f"{error.filename}: {error.strerror}") from None
+
+
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f'expected a positive number or "auto", got {text!r}')
+        raise argparse.ArgumentTypeError(f"expected a positive number, got {text!r}")
     return int(text)
 
 
+def _count(text: str) -> int | None:
+    return None if text == "auto" else positive(text)
+
+
+def add_threads(parser: argparse.ArgumentParser) -> None:
+    text = "threads to use; no bit depends on it (default: one for each core)"
+    parser.add_argument("--threads", metavar="N", type=positive, help=text)
+
+
 def add_processes(parser: argparse.ArgumentParser, default: int | None = None) -> None:
-    text = f"worker processes (default: {default or 'one for each core'})"
+    text = f"worker processes, or auto for one on each core (default: {default or 'auto'})"
     parser.add_argument(
         "-n", dest="processes", metavar="N", type=_count, default=default, help=text
     )
@@ -48,6 +71,6 @@ def require_writable(folder: Path) -> None:
         raise UsageError(f"cannot write the report to {folder}: {reason}") from None
 
 
-def say(text: str) -> None:
+def say(text: str, end: str = "\n") -> None:
     encoding = sys.stdout.encoding or "utf-8"  # A name need not fit the terminal's.
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end=end, flush=True)
