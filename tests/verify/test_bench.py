@@ -19,6 +19,9 @@ def _briefly(monkeypatch, tmp_path):
 
 def test_graph_rows_give_the_growth_and_check_their_answer(monkeypatch, capsys):
     monkeypatch.setattr(growth, "SIZES", (10, 100))
+    monkeypatch.setattr(
+        "gc.collect", lambda: 0
+    )  # It is slow over all that other tests have loaded.
     assert main(["bench", "-k", "graph"]) == 0
     assert len(re.findall(r"at 100 nodes, [\d.]+x that at 10 ", capsys.readouterr().out)) == 3
     monkeypatch.setitem(growth.JOBS, "graph run", lambda nodes: 0)

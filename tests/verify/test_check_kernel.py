@@ -8,15 +8,23 @@ import mpmath
 import numpy as np
 import pytest
 import torch
+from projects import ONLY_OURS, PYTEST
 from trees import SAMEBITS, run
 
 from samebits.reference.registry import OPS
 from samebits.verify import Definition, check_kernel
+from samebits.verify.cli import main
 from samebits.verify.kernels.families import SUBJECTS
 from samebits.verify.kernels.stock import stock_kernel
 from samebits.verify.kernels.zoo import ZOO, right, wrong
 
 SMALL = {"max_size": 40}
+
+
+def on_normal_inputs(kernel, op, *arguments, **declared):
+    """For a kernel whose behaviour does not hang on its values."""
+    others = SUBJECTS[op].kinds[1:]
+    return check_kernel(kernel, op, *arguments, leave_out=others, **declared)
 
 
 def test_every_op_and_optimizer_can_be_checked():
@@ -81,9 +89,9 @@ def test_an_exception_is_a_failure_with_its_input():
         assert x.shape[-1] <= 64, "too long for me"
         return right.softmax(x)
 
-    text = str(check_kernel(kernel, "softmax"))
+    text = str(on_normal_inputs(kernel, "softmax"))
     assert all(part in text for part in ("FAIL", "too long for me", "columns > 64", "65]"))
-    declared = check_kernel(kernel, "softmax", max_size={"columns": 64})
+    declared = on_normal_inputs(kernel, "softmax", max_size={"columns": 64})
     assert declared.passed
     assert "left out: columns above 64" in declared.summary
 
@@ -119,7 +127,7 @@ def test_findings_fail_only_a_strict_check():
         return rng.permutation(x.ravel()).sum()
 
     rng = np.random.default_rng(0)
-    lenient, strict = (check_kernel(unsteady, "sum", strict=s, **SMALL) for s in (False, True))
+    lenient, strict = (on_normal_inputs(unsteady, "sum", strict=s, **SMALL) for s in (False, True))
     assert (lenient.passed, strict.passed) == (True, False)
     assert "from run to run" in lenient.summary
     overflows = check_kernel(
@@ -136,8 +144,8 @@ def test_dependence_on_the_batch_and_on_threads_is_found():
     def by_threads(x):
         return x.double().softmax(-1).float() if torch.get_num_threads() == 5 else x.softmax(-1)
 
-    assert "batch size" in check_kernel(by_batch, "softmax", **SMALL).facts["findings"]
-    found = check_kernel(by_threads, "softmax", "torch", gradients=False, **SMALL)
+    assert "batch size" in on_normal_inputs(by_batch, "softmax", **SMALL).facts["findings"]
+    found = on_normal_inputs(by_threads, "softmax", "torch", gradients=False, **SMALL)
     assert "thread count" in found.facts["findings"]
 
 
@@ -148,11 +156,11 @@ def test_a_forward_only_kernel_is_reported_and_a_gradient_cut_at_times_fails():
     def at_times(x):
         return x.tanh() if x.shape[-1] < 16 else x.detach().tanh()
 
-    lenient = check_kernel(through_numpy, "tanh", "torch", **SMALL)
+    lenient = on_normal_inputs(through_numpy, "tanh", "torch", **SMALL)
     assert lenient.passed
     assert "forward only" in lenient.summary
-    assert not check_kernel(through_numpy, "tanh", "torch", gradients=True, **SMALL).passed
-    assert "no gradient" in check_kernel(at_times, "tanh", "torch", **SMALL).summary
+    assert not on_normal_inputs(through_numpy, "tanh", "torch", gradients=True, **SMALL).passed
+    assert "no gradient" in on_normal_inputs(at_times, "tanh", "torch", **SMALL).summary
 
 
 def test_dropout_is_held_to_its_share_and_its_scale():
@@ -242,7 +250,7 @@ def test_the_shell_and_pytest_show_the_same_failure(tmp_path):
     (result,) = json.loads((tmp_path / "reports" / "gates.json").read_text())["gates"]
     assert (shell.returncode, result["verdict"]) == (1, "FAIL")
     assert shlex.split(result["command"])[1:] == shell.args[len(SAMEBITS) :]
-    done = run([sys.executable, "-m", "pytest", "--gate-report=found"], tmp_path)
+    done = run([*PYTEST, "--gate-report=found"], tmp_path, **ONLY_OURS)
     for line in result["problems"][0].splitlines():
         assert line.strip() in shell.stdout
         assert line in done.stdout
@@ -253,11 +261,10 @@ def test_the_shell_and_pytest_show_the_same_failure(tmp_path):
     ]
 
 
-@pytest.mark.parametrize(
-    ("target", "status"), [("mine:good", 0), ("mine:none", 2), ("none.py:f", 2), ("mine", 2)]
-)
-def test_the_commands_exit_status(target, status, tmp_path):
-    (tmp_path / "mine.py").write_text(MODULE)
-    done = run([*SAMEBITS, "check", target, "--op", "relu", "--max-size", "9"], tmp_path)
-    assert done.returncode == status
-    assert "Traceback" not in done.stderr
+def test_the_commands_exit_status(tmp_path, monkeypatch):
+    (tmp_path / "my_kernels.py").write_text(MODULE)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])  # The command adds its folder.
+    statuses = {"my_kernels:good": 0, "my_kernels:none": 2, "none.py:f": 2, "my_kernels": 2}
+    flags = ["--op", "relu", "--max-size", "9"]
+    assert {target: main(["check", target, *flags]) for target in statuses} == statuses

@@ -7,17 +7,22 @@ import subprocess
 import sys
 
 import pytest
+from projects import ONLY_OURS, PYTEST
 from trees import ROOT, SAMEBITS, run, verdicts
 
 from samebits.verify import runner
 from samebits.verify.cli import main
 from samebits.verify.gates import GATES
 
+RANDOM = ["random.known_answers", "random.pieces", "random.golden"]
+
 
 def test_the_founding_gates_beside_a_users_own_modules(tmp_path):
     for name in ("reference", "verify", "numpy", "json"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
-    done = run([*SAMEBITS, "gates", "-k", "A.gradcheck or B.learns or C.bit_exact"], tmp_path)
+    done = run(
+        [*SAMEBITS, "gates", "-n1", "-k", "A.gradcheck or B.learns or C.bit_exact"], tmp_path
+    )
     a, b, c, report, last = done.stdout.splitlines()
     assert a.startswith(
         "GATE A.gradcheck: PASS (4 gradients: w1 3.09375, b1 4.125, w2 2.0625, b2 2.75"
@@ -32,7 +37,7 @@ def test_the_founding_gates_beside_a_users_own_modules(tmp_path):
 def test_a_missing_oracle_is_not_run_and_fails_only_a_strict_run(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
     for flags, verdict, status in (([], "PASS", 0), (["--strict"], "FAIL", 1)):
-        command = [*SAMEBITS, "gates", "-k", "neg.twin or op.specs", *flags]
+        command = [*SAMEBITS, "gates", "-n1", "-k", "neg.twin or op.specs", *flags]
         done = run(command, tmp_path, PYTHONPATH=str(tmp_path))
         assert "NOT RUN (needs torch: install the extra samebits[torch])" in done.stdout
         assert done.stdout.endswith(f"ALL GATES: {verdict} (1 passed, 0 failed, 1 not run)\n")
@@ -90,16 +95,18 @@ def test_progress_shows_on_a_terminal_and_ctrl_c_ends_the_run(tmp_path, request)
     os.close(screen)
 
 
-def run_pytest(folder, *arguments, **environment):
-    command = [sys.executable, "-m", "pytest", "tests/test_gates.py", "-p", "no:cacheprovider"]
-    done = run([*command, f"--gate-report={folder}", *arguments], ROOT, **environment)
+def run_pytest(folder, gates, *arguments, **environment):
+    tests = [f"tests/test_gates.py::test_gate[{name}]" for name in gates]
+    command = [*PYTEST, *tests, "-p", "no:cacheprovider", f"--gate-report={folder}", *arguments]
+    done = run(command, ROOT, **ONLY_OURS | environment)
     return done, json.loads((folder / "gates.json").read_text())
 
 
 def test_pytest_and_the_command_write_the_same_report(tmp_path):
-    chosen = "A.gradcheck or op.neg."
-    _, from_pytest = run_pytest(tmp_path / "pytest", "-n", "2", "-k", chosen)
-    assert len(verdicts(run([*SAMEBITS, "gates", "-k", chosen], tmp_path))) == 9
+    gates = ["op.neg.golden", "op.neg.accuracy", "A.gradcheck"]  # The report's order, reversed.
+    _, from_pytest = run_pytest(tmp_path / "pytest", gates, "-n1")
+    done = run([*SAMEBITS, "gates", "-n2", "-k", " or ".join(gates)], tmp_path)
+    assert list(verdicts(done)) == gates[::-1]
     from_command = json.loads((tmp_path / "reports" / "gates.json").read_text())
     for data in (from_pytest, from_command):
         for part in (data, *data["gates"]):
@@ -111,8 +118,8 @@ def test_pytest_and_the_command_write_the_same_report(tmp_path):
 def test_a_gate_whose_pytest_worker_dies_is_a_failure(tree):
     start = "def pieces(run: Run) -> Result:\n"
     tree.plant("verify/gates/stream.py", start, start + "    import os; os.kill(os.getppid(), 9)\n")
-    done, data = run_pytest(tree.folder, "-n", "1", "-k", "random.", **tree.environment)
-    assert [gate["verdict"] for gate in data["gates"]] == ["PASS", "FAIL", "PASS", "PASS"]
+    done, data = run_pytest(tree.folder, RANDOM, "-n1", **tree.environment)
+    assert [gate["verdict"] for gate in data["gates"]] == ["PASS", "FAIL", "PASS"]
     assert (data["verdict"], done.returncode) == ("FAIL", 1)
 
 
@@ -121,6 +128,6 @@ def test_a_pytest_run_that_stops_early_is_not_reported_as_a_pass(tmp_path):
         "def pytest_runtest_setup(item):\n    if 'pieces' in item.name: raise KeyboardInterrupt"
     )
     (tmp_path / "stopper.py").write_text(plugin)
-    _, data = run_pytest(tmp_path, "-p", "stopper", "-k", "random.", PYTHONPATH=str(tmp_path))
+    _, data = run_pytest(tmp_path, RANDOM, "-p", "stopper", PYTHONPATH=str(tmp_path))
     assert [gate["verdict"] for gate in data["gates"]] == ["PASS", "FAIL"]
     assert data["verdict"] == "FAIL"

@@ -94,14 +94,13 @@ def test_update_restores_an_outline_and_leaves_its_golden_alone(tree):
 
 # A recipe whose 40th result is one ULP off in every run, and in one run only for the transformer.
 _CHANGED_RECIPE = """
-def _spoil(name, engine_name):
-    from samebits.reference import engines
+def _spoil(name, threads):
     from samebits.reference.registry import OPS
     recipe, calls = OPS[name].recipe, iter(range(1, 10**6))
 
     def spoiled(e, *arguments):
         y, rules = recipe(e, *arguments)
-        if next(calls) == 40 and engine_name in (None, e.name):
+        if next(calls) == 40 and threads in (None, e.threads):
             y = np.asarray(y.view(np.uint32) ^ np.uint32(1)).view(np.float32)
         return y, rules
 
@@ -109,17 +108,19 @@ def _spoil(name, engine_name):
 
 
 def {function}() -> Recording:
-    _spoil("cross_entropy", {engine!r})
+    _spoil("cross_entropy", {threads})
 """
 
 
 @pytest.mark.parametrize(
-    ("model", "engine", "who"),
-    [("cnn", None, "every run"), ("transformer", "fast", "run (fast engine, threads=3")],
+    ("model", "threads", "who"),
+    [("cnn", None, "every run"), ("transformer", 3, "run (fast engine, threads=3")],
 )
-def test_the_gate_names_the_step_and_op(tree, model, engine, who):
-    fault = _CHANGED_RECIPE.format(function=f"train_{model}", engine=engine)
+def test_the_gate_names_the_step_and_op(tree, model, threads, who):
+    fault = _CHANGED_RECIPE.format(function=f"train_{model}", threads=threads)
     tree.plant("verify/goldens/networks.py", f"def train_{model}() -> Recording:\n", fault)
+    # The soft engine would take most of the time, and has no part in finding the place.
+    tree.plant("verify/goldens/runs.py", '("soft", 1, "1")', '("fast", 1, "1")')
     done = tree.samebits("gates", "-k", f"training.{model}")
     assert (done.returncode, verdicts(done)) == (1, {f"training.{model}": "FAIL"})
     (gate,) = json.loads((tree.folder / "reports" / "gates.json").read_text())["gates"]

@@ -1,11 +1,14 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from trees import ROOT, verdicts
 from values import floats
 
+from samebits.verify.cli import main
 from samebits.verify.goldens import manage, store
+from samebits.verify.goldens.runs import TwoProcesses
 from samebits.verify.goldens.store import GoldenError, Recording
 
 
@@ -120,7 +123,9 @@ def test_update_refuses_runs_that_disagree(tree):
     assert (done.returncode, snapshot(tree)) == (1, before)
 
 
-def test_without_names_the_sweeps_are_not_run(tree):
-    done = tree.samebits("golden", "check")
-    assert verdicts(done) == {n: "NOT RUN" if n in manage.OPT_IN else "PASS" for n in manage.NAMES}
-    assert done.returncode == 0
+def test_without_names_all_but_the_opt_in_goldens_are_checked(monkeypatch, capsys):
+    """With the stored goldens for runs: the gates make each of them."""
+    monkeypatch.setattr(TwoProcesses, "run", lambda _, name: {"stored": store.load(name)})
+    assert main(["golden", "check"]) == 0
+    found = verdicts(SimpleNamespace(stdout=capsys.readouterr().out))
+    assert found == {n: "NOT RUN" if n in manage.OPT_IN else "PASS" for n in manage.NAMES}

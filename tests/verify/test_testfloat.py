@@ -7,6 +7,7 @@ import pytest
 from trees import SAMEBITS, run
 
 from samebits.verify import calls
+from samebits.verify.cli import main
 from samebits.verify.oracles import berkeley
 from samebits.verify.specs.casts import awkward
 from samebits.verify.testfloat import FUNCTIONS, BadLine, Filter
@@ -50,9 +51,10 @@ def test_case_line_endings_blank_lines_and_a_bom_do_not_matter():
         (["-rmin", "-rminMag", "-tininessafter", "f32_roundToInt"], "C0000000 00"),
     ],
 )
-def test_options(arguments, answer, tmp_path):
-    done = run([*SAMEBITS, "testfloat", *arguments], tmp_path, "C0200000\n")
-    assert (done.stdout, done.returncode) == (f"C0200000 {answer}\n", 0)
+def test_options(arguments, answer, monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"C0200000\n")))
+    assert main(["testfloat", *arguments]) == 0
+    assert capsys.readouterr().out == f"C0200000 {answer}\n"
 
 
 @pytest.mark.parametrize(
