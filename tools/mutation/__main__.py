@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from samebits.reference.native import cache, pool
-from samebits.verify.cli.generate import positive
 from samebits.verify.cli.terminal import Terminal
+from samebits.verify.cli.usage import positive
 from samebits.verify.workers import WorkerError
 from tools.mutation import results, sites, trials
 from tools.mutation.copies import Copies, Stopped, snapshot
