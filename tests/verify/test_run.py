@@ -4,15 +4,11 @@ import py_compile
 import signal
 import sys
 import zipapp
-from contextlib import nullcontext
-from types import SimpleNamespace
 
 import pytest
 from trees import HEED_CTRL_C, SAMEBITS, run
 
-from samebits import verify
 from samebits.verify import cli
-from samebits.verify.result import failed, judged
 from samebits.verify.scripts.blocks import Blocks
 from samebits.verify.traces.reading import Reader
 
@@ -134,6 +130,11 @@ def test_bad_usage(command, line, cause, tmp_path, monkeypatch, capsys):
     assert cause in capsys.readouterr().err
 
 
+def test_allow_nonfinite_needs_an_audit(capsys):
+    assert cli.main(["run", "--allow-nonfinite", __file__]) == 2
+    assert "needs --audit" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("trace", "cause"), [("a.py", "overwrite"), (".", "cannot write")])
 def test_bad_traces(trace, cause, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -143,25 +144,71 @@ def test_bad_traces(trace, cause, tmp_path, monkeypatch, capsys):
     assert (tmp_path / "a.py").read_text() == "pass"
 
 
-def test_exact(tmp_path):
-    (tmp_path / "odd.py").write_text("import torch\ntorch.ones(2).double().lgamma()\nprint('on')")
-    refused = run([*SAMEBITS, "run", "--exact", "odd.py"], tmp_path)
-    assert (refused.returncode, refused.stdout, refused.stderr.count("File ")) == (1, "", 1)
-    assert "NotExactError" in refused.stderr
-    allowed = run([*SAMEBITS, "run", "--exact", "--allow-inexact", "odd.py"], tmp_path)
-    assert (allowed.returncode, allowed.stdout) == (0, "on\n")
-    assert "lgamma" in allowed.stderr
+def launched(source, folder, *flags):
+    (folder / "s.py").write_text(source)
+    return run([*SAMEBITS, "run", *flags, "s.py"], folder)
 
 
-@pytest.mark.parametrize(("result", "is_well"), [(judged(1, "ops"), True), (failed("bad"), False)])
-def test_an_audit_is_reported(result, is_well, monkeypatch, capsys):
-    report = SimpleNamespace(passed=result.passed)
-    monkeypatch.setitem(vars(verify), "audit", lambda: nullcontext(report))
-    assert Blocks({"audit": ""}).close(None) is is_well
-    assert capsys.readouterr().err == f"{report}\n"
+def test_a_refusal_has_the_scripts_traceback(tmp_path):
+    done = launched("import torch\ntorch.ones(2).lgamma()\nprint('on')", tmp_path, "--exact")
+    assert (done.returncode, done.stdout, done.stderr.count("File ")) == (1, "", 1)
+    assert "NotExactError" in done.stderr
 
 
-def test_an_audit_of_a_script_without_torch_is_no_pass(tmp_path, capfd):
-    (tmp_path / "plain.py").write_text("pass")
-    assert cli.main(["run", "--audit", str(tmp_path / "plain.py")]) == 1
-    assert "never imported torch" in capfd.readouterr().err
+def test_what_is_allowed_is_listed_and_passes(tmp_path):
+    source = "import torch\ntorch.ones(2).lgamma().exp() / 0\nprint('on')"
+    done = launched(source, tmp_path, "--exact", "--allow-inexact", "--audit", "--allow-nonfinite")
+    assert (done.returncode, done.stdout) == (0, "on\n")
+    for text in ("lgamma.default, 1 call", "AUDIT run: PASS", "inf made by aten.div"):
+        assert text in done.stderr
+
+
+def test_os_exit_hides_nothing(tmp_path):
+    source = (
+        "import os, threading, torch\n"
+        "torch.ones(2).lgamma().exp() / 0\n"
+        "if not os.fork(): os._exit(0)\n"
+        "print(os.wait()[1], flush=True)\n"
+        "threading.Thread(target=os._exit, args=[0]).start()\n"
+    )
+    done = launched(source, tmp_path, "--exact", "--allow-inexact", "--audit", "--record", "trace")
+    assert (done.returncode, done.stdout) == (1, "0\n")
+    for text in ("lgamma.default, 1 call", "AUDIT run: FAIL", "the trace cut off"):
+        assert done.stderr.count(text) == 1
+    assert cli.main(["diff", *[str(tmp_path / "trace")] * 2]) == 1
+
+
+@pytest.mark.parametrize(
+    ("end", "verdict"),
+    [
+        (lambda blocks: blocks.close(None), "PASS"),
+        (lambda blocks: blocks.close(KeyError()), "NOT RUN (the run ended early, by KeyError;"),
+        (lambda blocks: blocks.close(SystemExit("")), "NOT RUN (the run ended early, by SystemE"),
+        (lambda blocks: blocks.abandon(0), "PASS"),
+        (lambda blocks: blocks.abandon(3), "NOT RUN (the run ended early, by os._exit(3);"),
+    ],
+)
+def test_only_the_audit_of_a_whole_run_passes(end, verdict, capsys):
+    import torch
+
+    blocks = Blocks({"audit": ""})
+    try:
+        torch.ones(2).exp()
+        assert end(blocks) is (verdict == "PASS")
+        assert capsys.readouterr().err.startswith(f"AUDIT run: {verdict}")
+    finally:
+        blocks.close(None)
+
+
+@pytest.mark.parametrize("source", ["pass", "exit(0)", "import os; os._exit(0)"])
+def test_an_audit_of_a_script_without_torch_is_no_pass(source, tmp_path):
+    done = launched(source, tmp_path, "--audit")
+    assert done.returncode == 1 and "never imported torch" in done.stderr
+
+
+@pytest.mark.parametrize("call", ["execv(*line)", "execvpe(*line, os.environ)"])
+def test_exec_cannot_leave_the_blocks(call, tmp_path):
+    source = f"import os, sys\nline = sys.executable, [sys.executable, '-c', 'print(1)']\nos.{call}"
+    done = launched(source, tmp_path, "--exact")
+    assert (done.returncode, done.stdout) == (1, "") and "os.exec would start" in done.stderr
+    assert launched(source, tmp_path).stdout == "1\n"

@@ -49,6 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--record", metavar="FILE", type=Path, help=text)
     text = "check each op against its oracle, and report on standard error"
     parser.add_argument("--audit", action="store_true", help=text)
+    text = "with --audit: report NaN and infinities without failing, as a loss scaler needs"
+    parser.add_argument("--allow-nonfinite", action="store_true", help=text)
 
 
 def _clear(trace: Path, script: str) -> None:
@@ -64,14 +66,28 @@ def _clear(trace: Path, script: str) -> None:
 
 
 def run(
-    script: list[str], exact: bool, allow_inexact: bool, record: Path | None, audit: bool
+    script: list[str],
+    exact: bool,
+    allow_inexact: bool,
+    record: Path | None,
+    audit: bool,
+    allow_nonfinite: bool,
 ) -> int:
+    if allow_nonfinite and not audit:
+        raise UsageError("--allow-nonfinite needs --audit")
     script = checked_script(script, exact, allow_inexact)
     if exact or record or audit:
         require_torch()
     if record:
         _clear(record, script[0])
-    line = command(script, exact=exact, allow_inexact=allow_inexact, audit=audit, record=record)
+    line = command(
+        script,
+        exact=exact,
+        allow_inexact=allow_inexact,
+        audit=audit,
+        allow_nonfinite=allow_nonfinite,
+        record=record,
+    )
     sys.stdout.flush()
     # In this process's place, so that signals and the exit status are the script's own. A program
     # that only calls `main` must get its process back.

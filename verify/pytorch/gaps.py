@@ -1,6 +1,5 @@
 """What a recorded run does that its trace cannot cover. Each is warned of once, by name."""
 
-import functools
 import os
 import threading
 import warnings
@@ -11,12 +10,10 @@ from typing import Any
 
 import torch
 
-from samebits.verify.pytorch import callers
-from samebits.verify.pytorch.positions import frames
+from samebits.verify.pytorch import callers, concurrency
 from samebits.verify.traces.events import OTHER_PROCESS, THREAD_DIED
 
 _MOST = 100
-_DYNAMO = os.path.join("torch", "_dynamo", "eval_frame.py")  # noqa: PTH118
 # Under any dispatch mode, PyTorch takes formulas for these that round in another way.
 _OTHER_GRADIENTS = {
     **dict.fromkeys(("ProdBackward0", "ProdBackward1"), "the gradient of prod"),
@@ -27,9 +24,6 @@ _OTHER_VALUES = {
     "_linalg_svd": "svdvals and the norms built on it (but not svd)",
     "_linalg_eigh": "eigvalsh (but not eigh)",
 }
-# Packages whose threads run no op. The last is that of the main thread, and of foreign ones.
-_IDLE = {"IPython", "ipykernel", "multiprocessing", "samebits", "tqdm", "threading"}
-_open: list["Gaps"] = []
 
 
 class RecordWarning(UserWarning):
@@ -42,46 +36,22 @@ class Gaps:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        _watch_processes()
-        for thread in threading.enumerate():
-            package = _module_of(thread).partition(".")[0]
-            if thread is not threading.current_thread() and package not in _IDLE:
-                self.add(f"the thread {thread.name!r} was started before, and is not recorded")
-        _open.append(self)
-        try:
-            with self._watching_deaths():
-                yield
-        finally:
-            _open.remove(self)
-
-    @contextmanager
-    def _watching_deaths(self) -> Iterator[None]:
-        """A thread that crashes leaves the exit status at 0."""
-        earlier = threading.excepthook
-
-        def hook(death: Any) -> None:
-            earlier(death)
-            if death.exc_type is not SystemExit and self in _open:
-                self.add(f"a thread {THREAD_DIED} {death.exc_type.__name__}")
-
-        threading.excepthook = hook
-        try:
+        for thread in concurrency.other_threads():
+            self.add(f"the thread {thread.name!r} was started before, and is not recorded")
+        with (
+            concurrency.telling_of_processes(self._add_process),
+            concurrency.telling_of_deaths(lambda kind: self.add(f"a thread {THREAD_DIED} {kind}")),
+        ):
             yield
-        finally:
-            if threading.excepthook is hook:
-                threading.excepthook = earlier
 
     def add(self, text: str) -> None:
         if text not in self._found and len(self._found) < _MOST and os.getpid() == self._process:
             self._found.append(text)
-            line = next(filter(None, callers.lines()), callers.Line("samebits", 0))
-            warnings.warn_explicit(f"record: {text}", RecordWarning, *line)
+            warnings.warn_explicit(f"record: {text}", RecordWarning, *callers.nearest())
 
     def look_for_compiling(self) -> None:
-        for frame in frames():
-            code = frame.f_code
-            if code.co_name == "compile_wrapper" and code.co_filename.endswith(_DYNAMO):
-                self.add("torch.compile is off while recording, so these are eager mode's bits")
+        if callers.is_compiled():
+            self.add("torch.compile is off while recording, so these are eager mode's bits")
 
     def look_for_other_formulas(self, op: str, tensors: list[Any]) -> None:
         if (node := torch._C._current_autograd_node()) is not None:
@@ -99,34 +69,8 @@ class Gaps:
                 f"the ops of the thread {thread.name!r} are recorded only as one sum, at the end"
             )
 
-
-def _target_of(worker: Any) -> Any:
-    return getattr(worker, "_target", None) or type(worker)
-
-
-def _module_of(worker: Any) -> str:
-    return str(getattr(_target_of(worker), "__module__", ""))
-
-
-def _started(process: Any) -> None:
-    target = _target_of(process)
-    if _module_of(process).startswith("torch.utils.data"):
-        text = "the ops of DataLoader workers are not recorded; their batches are, as inputs"
-    else:
-        name = getattr(target, "__qualname__", type(target).__name__)
-        text = f"{OTHER_PROCESS} that runs {name} are not recorded"
-    for gaps in list(_open):
-        gaps.add(text)
-
-
-@functools.cache
-def _watch_processes() -> None:
-    """The wrapper stays for good, since others may wrap it in turn."""
-    start = BaseProcess.start
-
-    @functools.wraps(start)
-    def start_noted(process: BaseProcess) -> None:
-        _started(process)
-        start(process)
-
-    BaseProcess.start = start_noted  # type: ignore[method-assign, assignment]
+    def _add_process(self, process: BaseProcess) -> None:
+        if concurrency.serves_a_loader(process):
+            self.add("the ops of DataLoader workers are not recorded; their batches are, as inputs")
+        else:
+            self.add(f"{OTHER_PROCESS} that runs {concurrency.work_of(process)} are not recorded")

@@ -28,13 +28,6 @@ class Position(NamedTuple):
     source: str
 
 
-def frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
 @functools.lru_cache(1 << 12)
 def _source(folder: Path, user: callers.Line | None, library: callers.Line | None) -> str:
     def short(line: callers.Line) -> str:
@@ -134,7 +127,7 @@ class Positions:
             self._updated.add(optimizer)
 
     def _current_update(self) -> _Update | None:
-        if self._update and self._update.frame not in frames():  # It raised.
+        if self._update and self._update.frame not in callers.frames():  # It raised.
             self._update = None
         return self._update
 

@@ -63,11 +63,42 @@ class _Session:
     def __init__(self, options: dict[str, str]) -> None:
         self._options, self._process, self._thread = options, os.getpid(), _thread.get_ident()
         self._blocks: Blocks | None = None
-        self._is_refused = False
+        self._is_refused = self._is_over = False
+        if options:
+            self._guard("_exit", self._exit)
+            self._guard("execv", self._refuse_exec)  # The other forms of exec call these two.
+            self._guard("execve", self._refuse_exec)
         if "torch" in sys.modules:  # By a sitecustomize.
             self._enter()
         elif options:
             sys.meta_path.insert(0, _AfterTorch(self._enter))
+
+    def _guard(self, name: str, guard: "Callable[..., None]") -> None:
+        """Stand before a function of `os` that would end the script with none of our reports."""
+        usual = getattr(os, name)
+
+        def guarded(*args: "Any", **kwargs: "Any") -> None:
+            if os.getpid() == self._process and not self._is_over:
+                guard(*args, **kwargs)
+            usual(*args, **kwargs)
+
+        guarded.__module__, guarded.__qualname__ = "os", name  # Where pickle looks for it.
+        setattr(os, name, guarded)
+
+    def _refuse_exec(self, *args: "Any", **kwargs: "Any") -> None:
+        raise RuntimeError(
+            "samebits run: os.exec would start a program that is not covered; give it the script "
+            "that trains, with any variables already set"
+        )
+
+    def _exit(self, status: int) -> None:
+        is_well = False
+        try:
+            is_well = self._blocks.abandon(status) if self._blocks else self._without_torch(status)
+            sys.stderr.flush()
+        finally:
+            self._is_over = True
+            os._exit(status or int(not is_well))
 
     def _enter(self) -> None:
         if _thread.get_ident() != self._thread:
@@ -87,14 +118,19 @@ class _Session:
         """Whether all is well, as far as we are concerned."""
         if os.getpid() != self._process or not self._options:
             return True
+        if isinstance(error, SystemExit) and error.code in (None, 0):
+            error = None
         if self._blocks is not None:
             return self._blocks.close(error)
-        if error is None and not self._is_refused:
-            print("samebits run: the script never imported torch", file=sys.stderr)
         if "record" in self._options:
             from samebits.verify.traces.writing import Writer
 
             Writer(self._options["record"], {}).__exit__(type(error), error, None)
+        return self._without_torch(error)
+
+    def _without_torch(self, failure: object) -> bool:
+        if not failure and not self._is_refused:
+            print("samebits run: the script never imported torch", file=sys.stderr)
         return not self._is_refused and "audit" not in self._options  # It checked nothing.
 
 

@@ -206,6 +206,27 @@ def test_the_report_outlives_an_exception():
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"), audit() as report:
         torch.ones(2, 3).exp() @ torch.ones(2, 3)
     assert report.result.cases == 1 and "ended early\n  RuntimeError" in str(report)
+    assert report.result.verdict is Verdict.NOT_RUN
+
+
+def test_a_fault_before_an_exception_still_fails():
+    with pytest.raises(KeyError), audit() as report:
+        {}[torch.zeros(1).log()]
+    assert report.result.verdict is Verdict.FAIL
+
+
+def test_a_thread_that_crashes_is_no_pass(monkeypatch):
+    monkeypatch.setattr(threading, "excepthook", lambda _: None)
+    with audit() as report:
+        torch.ones(2).exp()
+        (thread := threading.Thread(target=[].pop)).start(), thread.join()
+    assert not report.passed and "by IndexError, in a thread" in report.result.summary
+
+
+def test_a_child_process_is_named():
+    with audit() as report:
+        (child := torch.multiprocessing.Process(target=int)).start(), child.join()
+    assert "the process that runs int" in report.unseen
 
 
 def test_options():

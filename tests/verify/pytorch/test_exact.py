@@ -116,6 +116,18 @@ def test_what_was_let_through_is_listed_even_after_an_error():
         raise KeyError
 
 
+def test_a_forked_worker_warns_of_what_it_lets_through():
+    def warnings_of_an_inexact_op(_):
+        with warnings.catch_warnings(record=True, action="always") as heard:
+            torch.ones(1).lgamma()
+        return "".join(str(warning.message) for warning in heard)
+
+    options = {"collate_fn": warnings_of_an_inexact_op, "multiprocessing_context": "fork"}
+    with exact(allow_inexact=True):
+        (text,) = torch.utils.data.DataLoader([0], num_workers=1, **options)
+    assert "let aten.lgamma.default through in a forked process" in text
+
+
 def test_nothing_is_copied_on_the_way_in_or_out():
     x = normal(50, 40).T
     assert arrays.values(x).ctypes.data == x.data_ptr()

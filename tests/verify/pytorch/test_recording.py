@@ -5,6 +5,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 import pytest
@@ -384,6 +385,14 @@ def test_older_threads_are_warned_of(events):
         threads.submit(int).result()
         with pytest.warns(RecordWarning, match="'older_0' was started before"):
             events(int)
+
+
+def test_older_timers_and_pools_are_warned_of(events):
+    (timer := threading.Timer(600, int)).start()
+    with ThreadPool(1), pytest.warns(RecordWarning) as heard:
+        events(timer.cancel)
+    for name in (timer.name, "(worker)"):
+        assert any(f"{name}' was started before" in str(warning.message) for warning in heard)
 
 
 def test_under_exact_in_either_order(tmp_path):

@@ -2,9 +2,9 @@
 
 import functools
 import itertools
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mod
 
 from samebits.reference.native.fpmode import in_default_mode
 from samebits.verify.kernels.precision import ACCUMULATION
+from samebits.verify.pytorch import callers, concurrency
 from samebits.verify.pytorch.auditing import sorting
 from samebits.verify.pytorch.auditing.calls import Call, Named, calls, captured, written
 from samebits.verify.pytorch.auditing.judging import Outcome, describe, judge
@@ -19,7 +20,7 @@ from samebits.verify.pytorch.auditing.nonfinite import Tracker
 from samebits.verify.pytorch.auditing.report import Finding, Report
 from samebits.verify.pytorch.auditing.rules import rule_for
 from samebits.verify.pytorch.auditing.rules.table import Rule
-from samebits.verify.pytorch.auditing.sites import Lines, Site, is_compiled
+from samebits.verify.pytorch.auditing.sites import Lines, Site
 from samebits.verify.pytorch.interception import Block, Overload, Proceed, intercepting
 from samebits.verify.pytorch.schemas import schema, tensors_in
 from samebits.verify.result import announce
@@ -35,16 +36,19 @@ def audit(*, accumulate: str = "float32", allow_nonfinite: bool = False) -> Iter
     if accumulate not in ACCUMULATION:
         raise ValueError(f"audit: accumulate must be one of {ACCUMULATION}, not {accumulate!r}")
     auditor = _Auditor(accumulate, allow_nonfinite)
-    report, current = auditor.report, threading.current_thread()
-    others = {thread.name for thread in threading.enumerate() if thread is not current}
-    for name in sorted(others - {"samebits"}):
-        report.unseen[f"thread {name}"] = "it was running before the audit began"
+    report = auditor.report
+    for thread in concurrency.other_threads():
+        report.unseen[f"thread {thread.name}"] = "it was running before the audit began"
     try:
-        with intercepting(Block(auditor.handle, auditor.handle)):
+        with (
+            concurrency.telling_of_processes(auditor.note_process),
+            concurrency.telling_of_deaths(lambda kind: report.end_early(f"{kind}, in a thread")),
+            intercepting(Block(auditor.handle, auditor.handle)),
+        ):
             yield report
     except BaseException as error:
-        if not isinstance(error, SystemExit) or error.code:
-            report.ended_by = type(error).__name__
+        if not (isinstance(error, SystemExit) and error.code in (None, 0)):
+            report.end_early(type(error).__name__)
         raise
     finally:
         announce(report.result)
@@ -130,12 +134,17 @@ class _Auditor:
             report.count(report.integer, str(op))
         return returned
 
+    def note_process(self, process: BaseProcess) -> None:
+        if not concurrency.serves_a_loader(process):  # Those are named as their batches come.
+            name = f"the process that runs {concurrency.work_of(process)}"
+            self.report.unseen[name] = "its ops are not checked"
+
     def _note_escapes(self, op: Overload, args: tuple[Any, ...]) -> None:
         unseen = self.report.unseen
         # A loader names its kind to the profiler, for each batch.
         if op.namespace == "profiler" and "_MultiProcessingDataLoaderIter" in str(args[0]):
             unseen["DataLoader workers"] = "their ops run in other processes"
-        elif "torch.compile" not in unseen and is_compiled():
+        elif "torch.compile" not in unseen and callers.is_compiled():
             unseen["torch.compile"] = f"the function ran uncompiled, at {self._lines.here()}"
 
     def _check(

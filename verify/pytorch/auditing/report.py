@@ -62,6 +62,9 @@ class Report:
         self._tracker, self._allow_nonfinite = tracker, allow_nonfinite
         self._lock = threading.Lock()
 
+    def end_early(self, cause: str) -> None:
+        self.ended_by = self.ended_by or cause
+
     def count(self, counter: Counter[str], op: str) -> None:
         with self._lock:
             counter[op] += 1
@@ -118,6 +121,9 @@ class Report:
         result = judged(self._total("calls"), what, measures, problems)
         if result.verdict is Verdict.NOT_RUN:
             result = not_run(f"no op was checked; {self.unchecked.total():,} calls went unchecked")
+        elif result.passed and self.ended_by:
+            summary = f"the run ended early, by {self.ended_by}; until then, {result.summary}"
+            result = replace(result, verdict=Verdict.NOT_RUN, summary=summary)
         facts = {title: "\n".join(entries) for title, entries in self._details() if entries}
         return replace(result, name="run", facts=facts)
 

@@ -3,7 +3,6 @@
 import sys
 import threading
 from collections import OrderedDict
-from types import FrameType
 from typing import NamedTuple
 
 import torch
@@ -20,14 +19,6 @@ class Site(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.op}, call {self.number:,}, at {self.line}"
-
-
-def is_compiled() -> bool:
-    """Whether the op comes from within a function that was given to `torch.compile`."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_name != "compile_wrapper":
-        frame = frame.f_back
-    return frame is not None
 
 
 class Lines:

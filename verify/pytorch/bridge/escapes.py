@@ -13,15 +13,14 @@ from typing import Any
 
 import torch
 
-from samebits.verify.pytorch import callers, interception
+from samebits.verify.pytorch import callers, concurrency, interception
 from samebits.verify.pytorch.bridge.mode import exact
 
-# Modules whose threads do no arithmetic, or, for executors, whose tasks are covered.
-_HARMLESS = ("IPython", "concurrent", "ipykernel", "multiprocessing.queues", "samebits", "tqdm")
 _SPANS_KEPT = 1024
 
 _allows_inexact: ContextVar[bool] = ContextVar("samebits.allows_inexact", default=False)
 _here = threading.local()
+_warned: dict[Any, Any] = {}
 
 
 def _is_exact() -> bool:
@@ -29,11 +28,7 @@ def _is_exact() -> bool:
 
 
 def _warn(message: str) -> None:
-    line = next(filter(None, callers.lines()), callers.Line("<unknown>", 0))
-    warnings.warn_explicit(f"exact(): {message}", UserWarning, *line, registry=_warned)
-
-
-_warned: dict[Any, Any] = {}
+    warnings.warn_explicit(f"exact(): {message}", UserWarning, *callers.nearest(), registry=_warned)
 
 
 @contextmanager
@@ -71,11 +66,6 @@ def _spans() -> deque[range]:
     return spans
 
 
-def _module_of(thread: threading.Thread) -> str:
-    work = getattr(thread, "_target", None) or type(thread)
-    return str(getattr(work, "__module__", ""))
-
-
 def _warn_of_running_work() -> None:
     """Only the main thread looks: a block in another is meant for that thread alone."""
     if threading.current_thread() is not threading.main_thread():
@@ -85,13 +75,11 @@ def _warn_of_running_work() -> None:
             f"the process {process.name!r} was started before the block, so any PyTorch op that it "
             "runs is not exact. Start it, or the DataLoader that it serves, within the block."
         )
-    for thread in threading.enumerate():
-        is_pythons = not isinstance(thread, threading._DummyThread | threading._MainThread)  # type: ignore[attr-defined]
-        if is_pythons and not _module_of(thread).startswith(_HARMLESS):
-            _warn(
-                f"the thread {thread.name!r} was started before the block, so any PyTorch op that "
-                "it runs is not exact. Start it within the block, or enter exact() in it."
-            )
+    for thread in concurrency.other_threads(covered=("concurrent",)):  # See `_submit`.
+        _warn(
+            f"the thread {thread.name!r} was started before the block, so any PyTorch op that "
+            "it runs is not exact. Start it within the block, or enter exact() in it."
+        )
 
 
 class _Exactly:

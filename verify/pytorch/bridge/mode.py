@@ -1,5 +1,6 @@
 """`exact`, and the switches that it holds while any such block is open."""
 
+import os
 import threading
 import warnings
 from collections import Counter
@@ -25,33 +26,47 @@ def exact(*, allow_inexact: bool = False) -> Iterator[None]:
     inexact = _Inexact()
     bridge = routing.Bridge(inexact.note if allow_inexact else None)
     block = interception.Block(bridge, bridge, computes=True)
+    _open.append(inexact)
     try:
         with _SWITCHES.held(), escapes.guarded(allow_inexact), interception.intercepting(block):
             yield
     finally:
+        _open.remove(inexact)
         if inexact.counts:
             warnings.warn(str(inexact), stacklevel=3)
+
+
+def unlisted() -> list[str]:
+    """The warnings that the open blocks owe, for a process that will end without leaving them."""
+    return [str(inexact) for inexact in list(_open) if inexact.counts]
 
 
 class _Inexact:
     def __init__(self) -> None:
         self.counts: Counter[tuple[str, str]] = Counter()
         self._places: dict[tuple[str, str], str] = {}
+        self._process = os.getpid()
 
     def note(self, op: str, reason: str) -> None:
         from samebits.verify.pytorch import callers
 
         if (op, reason) not in self._places:
-            self._places[op, reason] = callers.place()
+            self._places[op, reason] = place = callers.place()
+            if os.getpid() != self._process:  # A forked child never reaches the block's end.
+                text = f"exact() let {op} through in a forked process, at {place}: {reason}"
+                warnings.warn_explicit(text, UserWarning, *callers.nearest())
         self.counts[op, reason] += 1
 
     def __str__(self) -> str:
         lines = [
             f"  {op}, {count} call{'s' * (count > 1)}, first at {self._places[op, why]}: {why}"
-            for (op, why), count in self.counts.items()
+            for (op, why), count in list(self.counts.items())
         ]
         heading = "exact() let these ops through, so the bits may differ on another machine:"
         return "\n".join([heading, *lines])
+
+
+_open: list[_Inexact] = []
 
 
 class _Switches:
