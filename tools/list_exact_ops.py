@@ -3,7 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
-from samebits.verify.pytorch.bridge import passing, routing
+from samebits.verify.pytorch.bridge import routing
+from samebits.verify.pytorch.schemas import base_name
 from samebits.verify.pytorch.trials import overloads
 
 PAGE = Path(__file__).parent.parent / "docs" / "exact-ops.md"
@@ -29,9 +30,9 @@ def page() -> str:
     rows: dict[str, set[str]] = defaultdict(set)
     for op in overloads.every_overload():
         if (kind := routing.route(op).kind) == routing.MAPPED:
-            rows[f"The bridge: {routing.family(op)}"].add(passing.base_name(op))
+            rows[f"The bridge: {routing.family(op)}"].add(base_name(op))
         elif kind in _BY_KIND:
-            rows[_BY_KIND[kind]].add(passing.base_name(op))
+            rows[_BY_KIND[kind]].add(base_name(op))
     titles = [*sorted(rows.keys() - _BY_KIND.values()), *_BY_KIND.values()]
     cells = [", ".join(f"`{name}`" for name in sorted(rows[title])) for title in titles]
     return _OPENING + "".join(f"| {a} | {b} |\n" for a, b in zip(titles, cells, strict=True))

@@ -139,7 +139,7 @@ class _Recorder:
     ) -> Any:
         if role.is_silent:
             return run()
-        if role.allocates or role.resizes:
+        if role.allocates:
             return self._allocate(run, role, args)
         call = _Call(role, args, kwargs)
         if thread is None:

@@ -27,7 +27,7 @@ _OVERWRITING = {
     *("bernoulli_", "cauchy_", "exponential_", "geometric_", "log_normal_", "normal_"),
     *("random_", "uniform_", "normal_functional", "uniform"),
 }
-_MOVING_NOTHING = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"}
+_UNSAFE_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"}
 # Of `self`, these read only what they return. It may be a whole data set, or partly written.
 _SELECTING = {"index.Tensor", "index_select", "gather", "take", "masked_select", "embedding"}
 # These write some elements of `self`, and read none. With each, how to read those back.
@@ -79,16 +79,19 @@ class Roles:
         name, signature = op.overloadpacket.__name__, schema(op)
         self.label = str(op).removeprefix("aten.").removesuffix(".default")
         self.names, self.is_aten = signature.names, op.namespace == "aten"
-        self.allocates, self.resizes = name in _ALLOCATING, name in _RESIZING
+        self.resizes = self.is_aten and name in _RESIZING
+        self.allocates = self.resizes or (self.is_aten and name in _ALLOCATING)
         self.is_silent = name in _BOOKKEEPING or op.namespace in ("profiler", "prim")
         self.is_random = torch.Tag.nondeterministic_seeded in op.tags
         self.is_lift = name == "lift_fresh"
         self.only_reshapes = torch.Tag.inplace_view in op.tags
-        self.may_view = op.is_view or self.only_reshapes or name in _MOVING_NOTHING
+        self.is_unsafe_view = name in _UNSAFE_VIEWS
+        self.may_view = op.is_view or self.only_reshapes or self.is_unsafe_view
         statistics = ("running_mean", "running_var") * (name in _KEEPING_STATISTICS)
         self.written = (*signature.written, *statistics)
         self.scratch = _SCRATCH_RESULTS.get(name, ())
-        is_shaped_by = name in _OVERWRITING or name.startswith("new_") or name.endswith("_like")
+        self.overwrites = name in _OVERWRITING
+        is_shaped_by = self.overwrites or name.startswith("new_") or name.endswith("_like")
         is_shaped_by |= self.label == "bernoulli.p"
         # Not even the shapes of these matter.
         self.absent = {*signature.outs, *(_SCRATCH_ARGUMENTS if self.is_aten else ())}

@@ -1,4 +1,4 @@
-"""What an aten overload takes, and which of its arguments it changes."""
+"""What an aten overload is called, what it takes, and which of its arguments it changes."""
 
 import functools
 from collections.abc import Iterator
@@ -30,6 +30,17 @@ class Schema:
 
 
 schema = functools.cache(Schema)
+
+
+def base_name(op: Overload) -> str:
+    """Without the underscore of an in-place form."""
+    name: str = op.overloadpacket.__name__
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+def listed(*texts: str) -> frozenset[str]:
+    """The names of ops in these texts."""
+    return frozenset(" ".join(texts).split())
 
 
 def tensors_in(value: Any) -> Iterator[Any]:

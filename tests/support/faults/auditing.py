@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import torch
 
 from faults import after
@@ -17,7 +19,9 @@ def loose_bounds(patch, name):
 
 
 def no_memory_of_origins(patch, name):
-    patch.setattr(nonfinite, "ALLOCATING", ())
+    after(
+        patch, nonfinite, "roles", lambda role, _: SimpleNamespace(**vars(role) | {"allocates": 0})
+    )
 
 
 FAULTS = {

@@ -16,6 +16,7 @@ from samebits.reference import Tensor, ops
 from samebits.verify import NotExactError, calls, digest, exact, extras, record
 from samebits.verify.pytorch.bridge import arrays, passing
 from samebits.verify.pytorch.bridge.mapping import MAPPINGS, STEERINGS
+from samebits.verify.pytorch.schemas import base_name
 from samebits.verify.pytorch.trials import overloads
 
 TOOLS = Path(__file__).parents[3] / "tools"
@@ -336,7 +337,7 @@ def test_the_meta_device_is_left_alone():
 def test_every_listed_name_is_an_op():
     known = set()
     for op in overloads.every_overload():
-        base = passing.base_name(op)
+        base = base_name(op)
         known |= {op.__name__, f"{base}.{op._overloadname}", base}
     listed = {*MAPPINGS, *STEERINGS, *passing.ON_REALS, *passing.ON_INTEGERS, *passing.ALWAYS}
     assert not {name for name in listed - known if not name.endswith("_copy")}

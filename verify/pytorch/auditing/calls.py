@@ -8,32 +8,20 @@ import torch
 
 from samebits.verify.pytorch.auditing.tiles import Tensor
 from samebits.verify.pytorch.interception import Overload
-from samebits.verify.pytorch.schemas import schema, tensors_in
+from samebits.verify.pytorch.roles import roles
+from samebits.verify.pytorch.schemas import base_name, schema, tensors_in
 
 Named = dict[str, Any]
 
 
-def names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_OVERWRITING = names(
-    """
-    copy fill zero uniform normal bernoulli random exponential cauchy geometric log_normal set
-    resize resize_as
-    """
-)
-
-
 def family(op: Overload) -> str:
     """The name that an op's in-place, out= and foreach forms share."""
-    name: str = op.overloadpacket.__name__.removeprefix("_foreach_")
-    return name if name.endswith("__") else name.removesuffix("_")
+    return base_name(op).removeprefix("_foreach_")
 
 
 def unread(op: Overload) -> tuple[str, ...]:
     """The arguments whose old values play no part."""
-    is_overwritten = family(op) in _OVERWRITING and "self" in schema(op).written
+    is_overwritten = (roles(op).overwrites or roles(op).resizes) and "self" in schema(op).written
     return (*schema(op).outs, *["self"] * is_overwritten)
 
 

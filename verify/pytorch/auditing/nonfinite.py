@@ -10,7 +10,7 @@ import torch
 
 from samebits.verify.pytorch.auditing.calls import Named, family, unread, written
 from samebits.verify.pytorch.auditing.sites import Site
-from samebits.verify.pytorch.auditing.sorting import ALLOCATING, FLOATS
+from samebits.verify.pytorch.auditing.sorting import FLOATS
 from samebits.verify.pytorch.auditing.tiles import Tensor
 from samebits.verify.pytorch.interception import Overload
 from samebits.verify.pytorch.roles import roles
@@ -94,7 +94,7 @@ class Tracker:
         if scratch := roles(op).scratch:
             returned = [y for position, y in enumerate(returned) if position not in scratch]
         results = {id(t): t for t in (*tensors_in(returned), *written(op, named))}.values()
-        if family(op) in ALLOCATING:
+        if roles(op).allocates:
             for tensor in results:
                 self._marks.setdefault(
                     tensor.untyped_storage(), Origin(Cause.UNINITIALISED, _ANY, None)

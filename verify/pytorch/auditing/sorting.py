@@ -5,22 +5,14 @@ from collections.abc import Sequence
 
 import torch
 
-from samebits.verify.pytorch.auditing.calls import Named, family, names
+from samebits.verify.pytorch.auditing.calls import Named, family
 from samebits.verify.pytorch.auditing.tiles import Tensor
 from samebits.verify.pytorch.interception import Overload
+from samebits.verify.pytorch.roles import roles
+from samebits.verify.pytorch.schemas import listed
 
 FLOATS = {torch.float32: "float32", torch.bfloat16: "bfloat16", torch.float16: "float16"}
-ALLOCATING = names(
-    """
-    empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize resize_as
-    """
-)
-_ALIASING = names(
-    """
-    _unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk set
-    """
-)
-_MOVING = names(
+_MOVING = listed(
     """
     zeros zeros_like new_zeros ones ones_like new_ones full full_like new_full scalar_tensor eye
     zero fill clone lift_fresh_copy _local_scalar_dense item is_nonzero _pin_memory record_stream
@@ -38,9 +30,10 @@ _MOVING = names(
 @functools.cache
 def only_aliases(op: Overload) -> bool:
     """It touches no element."""
-    is_view = (op.is_view and not is_composite(op)) or torch.Tag.inplace_view in op.tags
-    is_ours = op.namespace == "aten" and (is_view or family(op) in _ALIASING)
-    return op.namespace == "profiler" or (is_ours and family(op) not in ALLOCATING)
+    role = roles(op)
+    is_view = (op.is_view and not is_composite(op)) or role.only_reshapes or role.is_unsafe_view
+    is_ours = role.is_aten and (is_view or family(op) == "set")
+    return op.namespace == "profiler" or (is_ours and not role.allocates)
 
 
 def only_moves(op: Overload, named: Named) -> bool:
@@ -54,7 +47,7 @@ def only_moves(op: Overload, named: Named) -> bool:
     if name == "copy":
         ends = (x if isinstance(x, list | tuple) else [x] for x in (named["self"], named["src"]))
         return all(a.dtype == getattr(b, "dtype", a.dtype) for a, b in zip(*ends, strict=False))
-    return name in _MOVING or name in ALLOCATING
+    return name in _MOVING or roles(op).allocates
 
 
 @functools.cache
@@ -83,5 +76,5 @@ def is_inexact(tensor: Tensor) -> bool:
 
 
 def why_no_rule(op: Overload) -> str:
-    is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in family(op)
+    is_random = roles(op).is_random and "attention" not in family(op)
     return "it draws random numbers" if is_random else "there is no bound for this op"

@@ -17,7 +17,7 @@ from samebits.verify.pytorch.bridge.mapping import Mapping, Pass
 from samebits.verify.pytorch.bridge.refusals import Refusal
 from samebits.verify.pytorch.bridge.rehearsal import Layout
 from samebits.verify.pytorch.interception import Overload
-from samebits.verify.pytorch.schemas import schema, tensors_in
+from samebits.verify.pytorch.schemas import base_name, schema, tensors_in
 
 # The rehearsal's layout already answers for these.
 _OF_THE_LAYOUT = {"dtype", "layout", "device", "pin_memory", "memory_format", "keepdim"}
@@ -46,7 +46,7 @@ class Call:
     def __init__(self, op: Overload, mapping: Mapping, parameters: list[Any]) -> None:
         self._mapping, self._parameters, self._schema = mapping, parameters, schema(op)
         self._is_pointwise = torch.Tag.pointwise in op.tags
-        self._passes_integers = passing.base_name(op) in passing.ON_INTEGERS
+        self._passes_integers = base_name(op) in passing.ON_INTEGERS
         self._targets = [_written_argument(op, result) for result in op._schema.returns]
         self._plans: dict[Hashable, _Plan | None] = {}
 

@@ -6,12 +6,12 @@ import torch
 
 from samebits.verify.pytorch.bridge import arrays, passing, rehearsal
 from samebits.verify.pytorch.interception import Overload, Proceed
-from samebits.verify.pytorch.schemas import schema, tensors_in
+from samebits.verify.pytorch.schemas import base_name, listed, schema, tensors_in
 
 _KEYS = torch._C.DispatchKey
 
 # The long tail, by `torch._decomp`. Each is listed only once its samples agree with stock PyTorch.
-BY_PYTHON = passing.names("""
+BY_PYTHON = listed("""
     _euclidean_dist addr affine_grid_generator block_diag deg2rad dist grid_sampler_2d hann_window
     ldexp linalg_cross logaddexp logaddexp2 rad2deg renorm sinc special_entr special_xlog1py
 """)
@@ -31,7 +31,7 @@ def composite_key(op: Overload) -> Any:
     """
     if _has_kernel(op, _KEYS.CPU):
         return None
-    name, keys = passing.base_name(op), [_KEYS.CompositeImplicitAutograd]
+    name, keys = base_name(op), [_KEYS.CompositeImplicitAutograd]
     is_listed = op.namespace == "aten" and (name in BY_CALLS or name.startswith("_foreach_"))
     if is_listed or op.namespace in ("prims", "torch_nn"):
         keys += [_KEYS.CompositeExplicitAutograd, _KEYS.CompositeExplicitAutogradNonFunctional]
@@ -41,7 +41,7 @@ def composite_key(op: Overload) -> Any:
 def decomposition(op: Overload) -> Any:
     from torch._decomp import decomposition_table
 
-    is_listed = op.namespace == "aten" and passing.base_name(op) in BY_PYTHON
+    is_listed = op.namespace == "aten" and base_name(op) in BY_PYTHON
     functional = _functional(op) if is_listed else None
     return decomposition_table.get(functional)
 
@@ -52,7 +52,7 @@ def _functional(op: Overload) -> Overload | None:
     def inputs(other: Overload) -> list[tuple[str, str]]:
         return [(a.name, str(a.type)) for a in other._schema.arguments if not a.is_out]
 
-    packet = getattr(torch.ops.aten, passing.base_name(op))
+    packet = getattr(torch.ops.aten, base_name(op))
     forms = [getattr(packet, name) for name in packet.overloads()]
     return next((f for f in forms if not schema(f).written and inputs(f) == inputs(op)), None)
 

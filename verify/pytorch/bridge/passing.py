@@ -8,12 +8,7 @@ import torch
 from samebits.verify.pytorch.bridge import arrays
 from samebits.verify.pytorch.bridge.mapping import Mapping
 from samebits.verify.pytorch.bridge.refusals import Refusal
-from samebits.verify.pytorch.interception import Overload
-
-
-def names(*texts: str) -> frozenset[str]:
-    return frozenset(" ".join(texts).split())
-
+from samebits.verify.pytorch.schemas import listed
 
 _VIEWS = """
     _conj _fw_primal _indices _make_dual _neg_view _reshape_alias _values alias as_strided
@@ -47,16 +42,16 @@ _QUESTIONS = """
     nonzero nonzero_static searchsorted signbit sparse_dim sym_constrain_range
     sym_constrain_range_for_size
 """
-ALWAYS = names(_VIEWS, _MOVES, _MAKERS, _BITS, _QUESTIONS, *(f"{v}_copy" for v in names(_VIEWS)))
+ALWAYS = listed(_VIEWS, _MOVES, _MAKERS, _BITS, _QUESTIONS, *(f"{v}_copy" for v in listed(_VIEWS)))
 
 # Their results are values that the dtype holds already. On complex numbers, some do round.
-ON_REALS = names("""
+ON_REALS = listed("""
     abs ceil copysign cummax cummin floor frac frexp heaviside kthvalue median nanmedian neg
     nextafter round.default round.out sgn sign trunc _unique _unique2 unique_consecutive unique_dim
     unique_dim_consecutive
 """)
 
-ON_INTEGERS = names("""
+ON_INTEGERS = listed("""
     _index_put_impl _int_mm _unsafe_index_put add addbmm addcmul addmm addmv addr amax amin aminmax
     argmax argmin avg_pool2d avg_pool3d baddbmm bincount bmm clamp clamp_max clamp_min convolution
     cumprod cumsum div dot floor_divide fmax fmin fmod hardtanh index_add index_put index_reduce
@@ -66,12 +61,6 @@ ON_INTEGERS = names("""
 """)
 
 OTHER_NAMESPACES = frozenset(["prim", "profiler"])  # Questions about tensors, and labels.
-
-
-def base_name(op: Overload) -> str:
-    """Without the underscore of an in-place form."""
-    name: str = op.overloadpacket.__name__
-    return name if name.endswith("__") else name.removesuffix("_")
 
 
 def is_integer(dtype: Any) -> bool:

@@ -14,7 +14,7 @@ from samebits.verify.pytorch.bridge import arrays, aten, calling, decomposing, p
 from samebits.verify.pytorch.bridge.mapping import MAPPINGS, STEERINGS
 from samebits.verify.pytorch.bridge.refusals import NotExactError, Refusal
 from samebits.verify.pytorch.interception import Overload, Proceed, stock
-from samebits.verify.pytorch.schemas import schema, tensors_in
+from samebits.verify.pytorch.schemas import base_name, schema, tensors_in
 
 aten.load()
 
@@ -63,13 +63,13 @@ def _on_reals(op: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     if any(not passing.is_integer(out) and dtypes != {out} for out in outs):
         raise Refusal("its out= has another dtype")
     # Only the fraction of an infinity is a new NaN.
-    unsure = arrays.DTYPES if passing.base_name(op) == "frac" else safeguards.SIXTEEN_BITS
+    unsure = arrays.DTYPES if base_name(op) == "frac" else safeguards.SIXTEEN_BITS
     return safeguards.settled(op(*args, **kwargs), tuple(unsure))
 
 
 def _entry(registry: Any, op: Overload) -> str | None:
     """The name under which the overload is listed: its own, or else its op's."""
-    base = passing.base_name(op)
+    base = base_name(op)
     names = (op.__name__, f"{base}.{op._overloadname}", base) if op.namespace == "aten" else ()
     return next((name for name in names if name in registry), None)
 

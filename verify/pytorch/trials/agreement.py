@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 # In units of the dtype's epsilon, times the largest finite value of the result. An op of a few
 # steps on ordinary inputs stays below a quarter of this, and a wrong formula is far beyond it.
-ROUNDINGS = {torch.float32: 32, torch.float16: 2, torch.bfloat16: 2}
+_ROUNDINGS = {torch.float32: 32, torch.float16: 2, torch.bfloat16: 2}
 
 
 def copied(value: Any, dtype: Any = None) -> Any:
@@ -32,7 +32,7 @@ def copied(value: Any, dtype: Any = None) -> Any:
     return tree_map(copy, value)
 
 
-def strides_of(tensor: Any) -> list[int]:
+def _strides_of(tensor: Any) -> list[int]:
     """Those that matter: along axes of several elements, in a tensor that has any."""
     if tensor.layout != torch.strided or not tensor.numel():
         return []
@@ -42,7 +42,7 @@ def strides_of(tensor: Any) -> list[int]:
 _TRAITS: dict[str, Callable[[Any], Any]] = {
     "dtype": lambda tensor: tensor.dtype,
     "shape": lambda tensor: list(tensor.shape),
-    "strides": strides_of,
+    "strides": _strides_of,
 }
 
 
@@ -78,6 +78,6 @@ def excess(ours: Any, wanted: Any, least_scale: float = 0.0) -> float:
     rounded, form = wanted.to(ours.dtype), torch.finfo(ours.dtype)
     is_same = (ours == rounded) | (ours.isnan() & rounded.isnan())
     scale = float(rounded.double().nan_to_num(0, 0, 0).abs().max())
-    bound = ROUNDINGS.get(ours.dtype, 1) * form.eps * max(scale, least_scale, form.tiny)
+    bound = _ROUNDINGS.get(ours.dtype, 1) * form.eps * max(scale, least_scale, form.tiny)
     errors = (ours.double() - wanted.double()).abs().nan_to_num(torch.inf, torch.inf)
     return float(errors.masked_fill(is_same, 0).max() / bound)

@@ -12,10 +12,10 @@ from torch.utils._pytree import tree_leaves
 from samebits.verify.digests import digest
 from samebits.verify.goldens.store import Recording
 from samebits.verify.pytorch import interception
-from samebits.verify.pytorch.bridge import passing, routing
+from samebits.verify.pytorch.bridge import routing
 from samebits.verify.pytorch.bridge.mode import exact
 from samebits.verify.pytorch.interception import Overload
-from samebits.verify.pytorch.schemas import schema, tensors_in
+from samebits.verify.pytorch.schemas import base_name, schema, tensors_in
 from samebits.verify.pytorch.trials import samples
 from samebits.verify.pytorch.trials.agreement import copied
 
@@ -84,7 +84,7 @@ def _sampled() -> dict[str, list[Call]]:
             kind = op, *(v if type(v) in (bool, str, int) else type(v) for v in named.values())
             seen[kind] = seen.get(kind, 0) + 1
             if seen[kind] <= _KEPT:
-                found.setdefault(passing.base_name(op), []).append(Call(op, copied(named)))
+                found.setdefault(base_name(op), []).append(Call(op, copied(named)))
         result = proceed(op, args, kwargs)
         return result.zero_() if "empty" in op.name() else result  # It may become an argument.
 
@@ -113,7 +113,7 @@ def _recast(call: Call, op: Overload) -> Call:
     for argument in op._schema.arguments:
         if argument.is_out:
             room = torch.zeros_like(next(results))
-            must_fit = len(schema(op).outs) > 1 or passing.base_name(op) in _NEVER_RESIZE
+            must_fit = len(schema(op).outs) > 1 or base_name(op) in _NEVER_RESIZE
             named[argument.name] = room if must_fit else room.new_empty(0)
         else:
             value = known[argument.name] if argument.name in known else unclaimed.pop(0)
@@ -134,7 +134,7 @@ def calls() -> dict[Overload, list[Call]]:
     """An overload that no sample reaches has an empty list."""
     sampled, found = _sampled(), {}
     for op in computed():
-        relatives = sampled.get(passing.base_name(op), [])
+        relatives = sampled.get(base_name(op), [])
         own = [call for call in relatives if call.op is op]
         found[op] = own or [
             call for call, _ in zip(_other_forms(op, relatives), range(3), strict=False)
@@ -148,7 +148,7 @@ def recording() -> Recording:
     made = calls()
     with exact():
         for op, found in made.items():
-            digests.setdefault(passing.base_name(op), []).extend(digest(c.run()) for c in found)
+            digests.setdefault(base_name(op), []).extend(digest(c.run()) for c in found)
     return Recording(
         {
             name: {"digest": digest(each), "dtype": "list", "shape": [len(each)]}

@@ -248,14 +248,14 @@ def _steps(make: Inputs) -> Iterator[Any]:
             yield weight.detach()
 
 
-FAMILIES: tuple[Callable[[Inputs], Iterator[Any]], ...] = (
+_FAMILIES: tuple[Callable[[Inputs], Iterator[Any]], ...] = (
     *(_pointwise, _activations, _reductions, _products, _norms, _losses),
     *(_windows, _scatters, _moves, _draws, _steps),
 )
 
 
 def run_all() -> None:
-    for family in FAMILIES:
+    for family in _FAMILIES:
         torch.manual_seed(0)
         make = Inputs()
         for results in family(make):

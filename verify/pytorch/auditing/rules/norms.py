@@ -43,39 +43,35 @@ def _channels(call: Call) -> _Layout:
     return _Layout((samples, channels, math.prod(rest)), (0, 2), (1, channels, 1), 3)
 
 
-def _forward(call: Call, layout: _Layout, eps: float, centre: bool = True) -> Claims:
-    whole, result = (
-        call["input"].reshape(layout.shape),
-        Target("result", call.results[0], layout.shape),
-    )
-    names = ("mean", "inverse deviation")[not centre :]
-    saved = [Target(n, y, layout.statistic) for n, y in zip(names, call.results[1:], strict=False)]
+def _forward(call: Call, layout: _Layout) -> Claims:
+    whole = call["input"].reshape(layout.shape)
+    result = Target("result", call.results[0], layout.shape)
+    mean = Target("mean", call.results[1], layout.statistic)
+    inverse = Target("inverse deviation", call.results[2], layout.statistic)
     for tile in tiles(layout.shape, layout.axes):
         x = take(whole, tile)
-        unit, factor = normalised(x, layout.axes, eps, centre, layout.saved - 1)
+        unit, factor = normalised(x, layout.axes, call["eps"], True, layout.saved - 1)
         vectors = [layout.part(call.get(name), tile) for name in ("weight", "bias")]
         yield result.claim(affine(unit, *vectors), tile)
-        yield saved[-1].claim(factor, tile)
-        if centre:
-            yield saved[0].claim(Bounded(x).mean(layout.axes), tile)
+        yield inverse.claim(factor, tile)
+        yield mean.claim(Bounded(x).mean(layout.axes), tile)
 
 
 def _saved(x: Any, mean: Any, factor: Any, layout: _Layout) -> tuple[Bounded, Bounded]:
     """As `normalised`. A kernel may take the mean out after its sums, so it keeps a sum's error."""
     values, scale = Bounded(x), Bounded(factor).rounded().stored(layout.saved)
-    if mean is not None:
-        values = values - Bounded(mean, values.mean(layout.axes).error).stored(layout.saved)
+    values = values - Bounded(mean, values.mean(layout.axes).error).stored(layout.saved)
     return (values * scale).stored(), scale
 
 
 def _backward(call: Call, layout: _Layout, statistics: Sequence[Tensor], is_fixed: bool) -> Claims:
-    """The statistics are the mean, or None, and the factor; or if fixed, the mean and variance."""
+    """The statistics are the mean and the factor; or if fixed, the mean and variance."""
     wanted = [name for name, on in zip(_GRADIENTS, call["output_mask"], strict=False) if on]
     shapes = {"x": layout.shape, "weight": layout.vector, "bias": layout.vector}
     results = dict(zip(_GRADIENTS, call.results, strict=False))
     targets = {name: Target(_GRADIENTS[name], results[name], shapes[name]) for name in wanted}
     operands = [call[name].reshape(layout.shape) for name in ("grad_out", "input")]
-    operands += [None if s is None else s.reshape(layout.statistic) for s in statistics]
+    operands += [s.reshape(layout.statistic) for s in statistics]
     summed = tuple([axis for axis, n in enumerate(layout.vector) if n == 1])
     terms = math.prod(layout.shape[axis] for axis in summed)
     sums: dict[tuple[str, Any], Bounded] = {}
@@ -87,9 +83,7 @@ def _backward(call: Call, layout: _Layout, statistics: Sequence[Tensor], is_fixe
             found = {"x": affine(factor, weight, None) * g, "weight": unit * g, "bias": Bounded(g)}
         else:
             unit, factor = _saved(x, mean, spread, layout)
-            found = through_norm(
-                g, unit, factor, weight, layout.axes, mean is not None, layout.saved
-            )
+            found = through_norm(g, unit, factor, weight, layout.axes, True, layout.saved)
         place = tuple(
             [(None, None) if a in summed else (c.start, c.stop) for a, c in enumerate(tile)]
         )
@@ -107,7 +101,7 @@ def _backward(call: Call, layout: _Layout, statistics: Sequence[Tensor], is_fixe
 
 @rule("native_layer_norm")
 def _layer_norm(call: Call) -> Claims:
-    return _forward(call, _rows(call), call["eps"])
+    return _forward(call, _rows(call))
 
 
 @rule("native_layer_norm_backward")
@@ -117,7 +111,7 @@ def _layer_norm_backward(call: Call) -> Claims:
 
 @rule("native_group_norm")
 def _group_norm(call: Call) -> Claims:
-    return _forward(call, _groups(call), call["eps"])
+    return _forward(call, _groups(call))
 
 
 @rule("native_group_norm_backward")
@@ -138,14 +132,12 @@ def _running_stats(call: Call, layout: _Layout) -> Claims:
 def _batch_norm(call: Call) -> Claims:
     layout = _channels(call)
     if call.get("training"):
-        yield from _forward(call, layout, call["eps"])
+        yield from _forward(call, layout)
         if call.get("running_mean") is not None:
             yield from _running_stats(call, layout)
         return
-    whole, result = (
-        call["input"].reshape(layout.shape),
-        Target("result", call.results[0], layout.shape),
-    )
+    whole = call["input"].reshape(layout.shape)
+    result = Target("result", call.results[0], layout.shape)
     for tile in tiles(layout.shape):
         names = ("weight", "bias", "running_mean", "running_var")
         vectors = [take(call[name], tile[1:2]) for name in names]

@@ -69,10 +69,8 @@ def _summed(rows: Any, x: Bounded, columns: Any) -> Bounded:
 @rule("avg_pool2d", "_adaptive_avg_pool2d")
 def _average(call: Call) -> Claims:
     x, y = _planes(call["self"]), call.results[0]
-    result, (rows, columns, counts) = (
-        Target("result", y, (len(x), *y.shape[-2:])),
-        _averaging(call, y),
-    )
+    result = Target("result", y, (len(x), *y.shape[-2:]))
+    rows, columns, counts = _averaging(call, y)
     for tile in _tiles(x):
         total = _summed(rows, Bounded(take(x, tile)), columns)
         yield result.claim((total / counts).stored(), tile)
@@ -81,10 +79,8 @@ def _average(call: Call) -> Claims:
 @rule("avg_pool2d_backward", "_adaptive_avg_pool2d_backward")
 def _average_backward(call: Call) -> Claims:
     x, g = _planes(call["self"]), _planes(call["grad_output"])
-    result, (rows, columns, counts) = (
-        Target("result", call.results[0], x.shape),
-        _averaging(call, g),
-    )
+    result = Target("result", call.results[0], x.shape)
+    rows, columns, counts = _averaging(call, g)
     for tile in _tiles(x):
         shares = (Bounded(take(g, tile)) / counts).stored(2)
         yield result.claim(_summed(rows.T, shares, columns.T), tile)

@@ -48,11 +48,8 @@ def _product(call: Call) -> Claims:
             y = sums.total()
             if added is not None:  # As in `linear`: one more term, maybe after the rest is stored.
                 term = scaled(Bounded(take(added, tile)), call["beta"])
-                y = (
-                    sums.add(np.multiply, term, Bounded(1))
-                    .total()
-                    .looser(y.stored().error - y.error)
-                )
+                storing = y.stored().error - y.error
+                y = sums.add(np.multiply, term, Bounded(1)).total().looser(storing)
             yield result.claim(y, tile)
 
 
@@ -103,10 +100,8 @@ def _convolution(call: Call) -> Claims:
 
 @rule("convolution_backward")
 def _convolution_backward(call: Call) -> Claims:
-    layer, (wants_x, wants_weight, wants_bias) = (
-        _Layer(call, call["grad_output"]),
-        call["output_mask"],
-    )
+    layer = _Layer(call, call["grad_output"])
+    wants_x, wants_weight, wants_bias = call["output_mask"]
     of_x = Target("input gradient", call.results[0], layer.x.shape) if wants_x else None
     of_weight, of_bias, terms = Products(), None, layer.y.numel() // layer.y.shape[1]
     for tile in layer.tiles:

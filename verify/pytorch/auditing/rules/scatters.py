@@ -34,10 +34,8 @@ def scattered(y: Tensor, start: Tensor, places: Any, source: Tensor, alpha: Any 
     order = np.argsort(places, kind="stable")
     ordered = places[order]
     for (cut,) in tiles(result.shape[:1], cost=width):
-        count, mine = (
-            cut.stop - cut.start,
-            order[slice(*ordered.searchsorted([cut.start, cut.stop]))],
-        )
+        count = cut.stop - cut.start
+        mine = order[slice(*ordered.searchsorted([cut.start, cut.stop]))]
         first = np.zeros((count, width)) if start is None else take(start, (cut, ALL))
         sums = Products().add(np.multiply, Bounded(first), Bounded(1))
         for (some,) in tiles(mine.shape, cost=width):

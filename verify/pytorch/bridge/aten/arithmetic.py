@@ -9,7 +9,7 @@ from samebits.verify.pytorch.bridge.mapping import Pass, Real, constant, maps, o
 
 
 @maps("add")
-def add(a: Real, b: Real, /, alpha: float = 1) -> Pass:
+def _add(a: Real, b: Real, /, alpha: float = 1) -> Pass:
     if alpha == 1:
         return one_pass(pointwise.add, a, b)
     return one_pass(pointwise.add_scaled, a, b, constant(alpha))

@@ -26,7 +26,7 @@ def _seed(generator: Any) -> int:
 
 
 def _digits(dtype: Any) -> int:
-    return 1 - math.frexp(torch.finfo(dtype).eps)[1] + 1
+    return 2 - math.frexp(torch.finfo(dtype).eps)[1]
 
 
 def between(shape: Shape, low: float, high: float, generator: Any) -> Any:

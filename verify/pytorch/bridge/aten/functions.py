@@ -15,10 +15,8 @@ from samebits.verify.pytorch.bridge.mapping import Pass, Real, maps, one_pass
 _LN2, _LN10, _HALF_PI = 0.6931471805599453, 2.302585092994046, 1.5707963267948966
 _HALF_ROOT_PI, _NORMAL_PEAK = 0.886226925452758, 0.3989422804014327
 _ROOT_TWO, _ROOT_TWO_REST = float.fromhex("0x1.6a09e6p0"), 2.4203234208957937e-08
-_TINY, _HUGE = (
-    float.fromhex("0x1p-24"),
-    float(1 << 24),
-)  # Beyond these, a function is its first term.
+# Beyond these, a function is its first term.
+_TINY, _HUGE = float.fromhex("0x1p-24"), float(1 << 24)
 
 
 def _map_directly(name: str) -> None:

@@ -1,6 +1,7 @@
 """`interpolate`: nearest, linear and cubic, one axis after another, the last first."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -66,23 +67,26 @@ def _cubic(inputs: int, outputs: int, scale: float | None, aligned: bool) -> tup
     return places, np.stack([far(past, short), near(past), near(short), far(short, past)], axis=1)
 
 
-def _resampled(x: Any, axis: int, places: Any, weights: Any) -> Any:
+def _forward(taps: Taps, x: Any, axis: int, outputs: int, *options: Any) -> Any:
+    places, weights = taps(x.shape[axis], outputs, *options)
     if weights is None:
         return x.take(places[:, 0], axis)
-    taps = np.moveaxis(x, axis, -1)[..., places]
-    return np.moveaxis(ops.sum(ops.mul(taps, weights), -1), -1, axis)
+    return np.moveaxis(
+        ops.sum(ops.mul(np.moveaxis(x, axis, -1)[..., places], weights), -1), -1, axis
+    )
 
 
-def _spread_back(g: Any, axis: int, length: int, places: Any, weights: Any) -> Any:
+def _backward(taps: Taps, g: Any, axis: int, inputs: int, *options: Any) -> Any:
+    places, weights = taps(inputs, g.shape[axis], *options)
     shares = np.moveaxis(g, axis, 0)[:, None]
     if weights is not None:
         shares = ops.mul(shares, weights.reshape(*weights.shape, *[1] * (g.ndim - 1)))
-    return np.moveaxis(onto_zeros((length, *shares.shape[2:]), places, shares), 0, axis)
+    return np.moveaxis(onto_zeros((inputs, *shares.shape[2:]), places, shares), 0, axis)
 
 
-def _map(name: str, taps: Taps, operand: Any = Real) -> None:
-    @maps(name, ignores=["output_size"], takes_binary64=operand is Stored)
-    def forward(
+def _map_by_axes(name: str, along: Callable[..., Any], operand: Any) -> None:
+    @maps(name, ignores=["output_size", "input_size"], takes_binary64=operand is Stored)
+    def mapping(
         x: operand,
         /,
         result: Layout,
@@ -93,29 +97,15 @@ def _map(name: str, taps: Taps, operand: Any = Real) -> None:
         scales_w: float | None = None,
     ) -> Any:
         y: Any = x
-        for axis, scale in zip(
-            range(-1, 1 - y.ndim, -1), (scales or scales_w, scales_h, scales_d), strict=False
-        ):
-            y = _resampled(y, axis, *taps(y.shape[axis], result.shape[axis], scale, align_corners))
+        last_first = scales or scales_w, scales_h, scales_d
+        for axis, scale in zip(range(-1, 1 - y.ndim, -1), last_first, strict=False):
+            y = along(y, axis, result.shape[axis], scale, align_corners)
         return y
 
-    @maps(f"{name}_backward", ignores=["output_size", "input_size"])
-    def backward(
-        g: Real,
-        /,
-        result: Layout,
-        align_corners: bool = False,
-        scales: float | None = None,
-        scales_d: float | None = None,
-        scales_h: float | None = None,
-        scales_w: float | None = None,
-    ) -> Any:
-        for axis, scale in zip(
-            range(-1, 1 - g.ndim, -1), (scales or scales_w, scales_h, scales_d), strict=False
-        ):
-            length = result.shape[axis]
-            g = _spread_back(g, axis, length, *taps(length, g.shape[axis], scale, align_corners))
-        return g
+
+def _map(name: str, taps: Taps, operand: Any = Real) -> None:
+    _map_by_axes(name, partial(_forward, taps), operand)
+    _map_by_axes(f"{name}_backward", partial(_backward, taps), Real)
 
 
 for _rank in (1, 2, 3):

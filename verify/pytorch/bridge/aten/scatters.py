@@ -39,7 +39,7 @@ def onto_zeros(shape: tuple[int, ...], rows: Any, terms: Any) -> Any:
     return scattered(current(), shape, rows, terms)
 
 
-def sources(shape: tuple[int, ...], move: Callable[[Tensor], Tensor], dtype: Any = None) -> Any:
+def _sources(shape: tuple[int, ...], move: Callable[[Tensor], Tensor], dtype: Any = None) -> Any:
     """For each element of what `move` gives, the flat place that it took it from."""
     moved = move(torch.arange(math.prod(shape), dtype=dtype, device="cpu").view(shape))
     return moved.long().contiguous().numpy()
@@ -69,7 +69,7 @@ def _gather(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any
 
 @maps("index_put", "_index_put_impl", "_unsafe_index_put", ignores=["accumulate", "unsafe"])
 def _index_put(x: Real, indices: list[Tensor], terms: Real, /) -> Any:
-    places = sources(x.shape, lambda numbered: torch.ops.aten.index(numbered, indices))
+    places = _sources(x.shape, lambda numbered: torch.ops.aten.index(numbered, indices))
     surplus = max(terms.ndim - places.ndim, 0)
     return _added_at(x, places, terms.reshape(terms.shape[surplus:]))
 
@@ -77,7 +77,7 @@ def _index_put(x: Real, indices: list[Tensor], terms: Real, /) -> Any:
 @maps("put", ignores=["accumulate"])
 def _flat_put(x: Real, index: Tensor, terms: Real, /) -> Any:
     return _added_at(
-        x, sources(x.shape, lambda numbered: numbered.take(index)).ravel(), terms.ravel()
+        x, _sources(x.shape, lambda numbered: numbered.take(index)).ravel(), terms.ravel()
     )
 
 
@@ -115,7 +115,7 @@ def _scatter(
 ) -> Any:
     if not index.numel():
         return x
-    places = np.atleast_1d(sources(x.shape, lambda numbered: numbered.gather(dim, index)))
+    places = np.atleast_1d(_sources(x.shape, lambda numbered: numbered.gather(dim, index)))
     if terms.ndim:
         terms = terms[tuple([slice(length) for length in places.shape])]
     return _reduced_at(x, places, np.broadcast_to(terms, places.shape), reduce, include_self)
@@ -125,12 +125,12 @@ def _scatter(
 def _index_reduce(
     x: Real, dim: int, index: Tensor, terms: Real, /, reduce: str, include_self: bool
 ) -> Any:
-    places = sources(x.shape, lambda numbered: numbered.index_select(dim, index))
+    places = _sources(x.shape, lambda numbered: numbered.index_select(dim, index))
     return _reduced_at(x, places, terms, reduce, include_self)
 
 
 @maps("embedding_dense_backward")
-def embedding_backward(
+def _embedding_backward(
     g: Real, indices: Indices, /, num_weights: int, padding_idx: int, scale_grad_by_freq: bool
 ) -> Any:
     rows, terms = indices.reshape(-1), g.reshape(indices.size, g.shape[-1])
@@ -153,9 +153,9 @@ def _embedding_renorm(table: Real, indices: Indices, /, max_norm: Real, norm_typ
     return table
 
 
-def gathered_back(g: Any, shape: tuple[int, ...], axes: int, move: Callable[..., Tensor]) -> Any:
+def _gathered_back(g: Any, shape: tuple[int, ...], axes: int, move: Callable[..., Tensor]) -> Any:
     """The gradient of an op that only copies elements, within the last `axes` of its input."""
-    places = sources((1, 1, *shape[-axes:]), move, torch.float64).reshape(-1)
+    places = _sources((1, 1, *shape[-axes:]), move, torch.float64).reshape(-1)
     columns = g.reshape(-1, places.size).T
     return onto_zeros((math.prod(shape[-axes:]), columns.shape[1]), places, columns).T
 
@@ -164,7 +164,7 @@ def _map_padding_backward(name: str, axes: int) -> None:
     @maps(f"{name}_backward")
     def backward(g: Real, x: Tensor, padding: list[int], /) -> Any:
         pad = getattr(torch.ops.aten, name)
-        return gathered_back(g, tuple(x.shape), axes, lambda numbered: pad(numbered, padding))
+        return _gathered_back(g, tuple(x.shape), axes, lambda numbered: pad(numbered, padding))
 
 
 for _axes in (1, 2, 3):
@@ -174,7 +174,7 @@ for _axes in (1, 2, 3):
 
 @maps("unfold_backward", ignores=["input_sizes"])
 def _unfold_backward(g: Real, /, dim: int, size: int, step: int, result: Layout) -> Any:
-    places = sources(result.shape, lambda numbered: numbered.unfold(dim, size, step))
+    places = _sources(result.shape, lambda numbered: numbered.unfold(dim, size, step))
     return onto_zeros((math.prod(result.shape),), places.reshape(-1), g.reshape(-1))
 
 
@@ -186,6 +186,6 @@ def _col2im(
         return torch.ops.aten.im2col(numbered + 1, kernel_size, dilation, padding, stride)
 
     # Place 0 takes what fell on the padding.
-    places = sources((1, 1, *result.shape[-2:]), unfold, torch.float64).reshape(-1)
+    places = _sources((1, 1, *result.shape[-2:]), unfold, torch.float64).reshape(-1)
     columns = x.reshape(-1, places.size).T
     return onto_zeros((math.prod(result.shape[-2:]) + 1, columns.shape[1]), places, columns)[1:].T
