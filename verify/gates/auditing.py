@@ -25,18 +25,18 @@ def _doubts(report: Any) -> Iterator[str]:
 
 def _stock(run: Run, names: Sequence[str]) -> Result:
     from samebits.verify.pytorch.auditing.auditor import audit
-    from samebits.verify.pytorch.trials import audited
+    from samebits.verify.pytorch.trials import drills
 
-    every = itertools.product(names, STORAGE, audited.OPTIMIZERS)
-    cases = list(every if run.full else zip(names, STORAGE, audited.OPTIMIZERS, strict=False))
+    every = itertools.product(names, STORAGE, drills.OPTIMIZERS)
+    cases = list(every if run.full else zip(names, STORAGE, drills.OPTIMIZERS, strict=False))
     problems, calls = [], 0
     for name, dtype, optimizer in cases:
-        arguments = getattr(audited, name), dtype, optimizer, run.size(1, 3), run.seed
-        alone = digest(audited.train(*arguments))
+        arguments = name, optimizer, dtype, run.size(1, 3), run.seed
+        alone = digest(drills.train(*arguments))
         with audit() as report:
-            state = audited.train(*arguments)
+            state = drills.train(*arguments)
         found = [*_doubts(report), *["the audit changed its bits"] * (digest(state) != alone)]
-        problems += [f"{name} in {dtype}: {doubt}" for doubt in found]
+        problems += [f"{name} in {dtype}, {optimizer}: {doubt}" for doubt in found]
         calls += report.result.cases
     return _mistakes(len(cases), f"runs, with {calls:,} calls checked", problems)
 

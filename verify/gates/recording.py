@@ -1,8 +1,9 @@
 """`record` on real PyTorch training: it changes no bit, repeats itself, and misses no fault."""
 
+import ctypes
 import tempfile
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from samebits.verify.digests import digest
 from samebits.verify.gates.gate import Run, gate
 from samebits.verify.result import CheckFailed, Measure, Result, judged
 from samebits.verify.traces import divergence
+
+_M_PERTURB = -6
 
 
 def _flip_a_sign(flat: Any, place: int) -> None:
@@ -41,20 +44,21 @@ class _Site:
     target: Callable[[tuple[Any, ...], Any], Any]
 
 
+_FOREACH, _FUSED = "foreach AdamW", "fused AdamW"
 _SITES = (
-    _Site("mlp", "sgd", "addmm", "forward", "Sequential.0", lambda _, result: result),
-    _Site("mlp", "sgd", "mm", "backward", "Sequential.2", lambda _, result: result),
-    _Site("mlp", "foreach", "_foreach_addcdiv_.ScalarList", "step", "AdamW", lambda a, _: a[0][0]),
-    _Site("mlp", "foreach", "_foreach_lerp_.Scalar", "step", "AdamW", lambda a, _: a[0][3]),
-    _Site("mlp", "fused", "_fused_adamw_", "step", "AdamW", lambda a, _: a[3][2]),
-    _Site("cnn", "sgd", "native_batch_norm", "forward", "Sequential.1", lambda a, _: a[4]),
+    _Site("mlp", "SGD", "addmm", "forward", "Sequential.0", lambda _, result: result),
+    _Site("mlp", "SGD", "mm", "backward", "Sequential.4", lambda _, result: result),
+    _Site("mlp", _FOREACH, "_foreach_addcdiv_.ScalarList", "step", "AdamW", lambda a, _: a[0][0]),
+    _Site("mlp", _FOREACH, "_foreach_lerp_.Scalar", "step", "AdamW", lambda a, _: a[0][5]),
+    _Site("mlp", _FUSED, "_fused_adamw_", "step", "AdamW", lambda a, _: a[3][4]),
+    _Site("cnn", "SGD", "native_batch_norm", "forward", "Sequential.1", lambda a, _: a[4]),
 )
 _FAULTS = (_flip_a_sign, _swap_two, _add_one_ulp)
 
 
 def _train_with(path: Path, site: _Site, step: int, spoil: Callable[[Any], None]) -> Path:
     from samebits.verify.pytorch import interception
-    from samebits.verify.pytorch.trials import recorded
+    from samebits.verify.pytorch.trials import drills
 
     due = False
 
@@ -72,7 +76,7 @@ def _train_with(path: Path, site: _Site, step: int, spoil: Callable[[Any], None]
 
     with interception.intercepting(interception.Block(handle, handle, computes=True)):  # noqa: SIM117
         with verify.record(path):
-            recorded.train(site.model, site.optimizer, begin)
+            drills.train(site.model, site.optimizer, begin=begin)
     return path
 
 
@@ -104,8 +108,19 @@ def faults(run: Run) -> Result:
     return judged(count, "planted faults", [Measure("misplaced", len(problems), "==", 0)], problems)
 
 
+@contextmanager
+def littered(byte: int) -> Iterator[None]:
+    """With glibc, `malloc` fills what it returns in this block with the inverse of `byte`."""
+    mallopt = getattr(ctypes.pythonapi, "mallopt", lambda *_: 0)
+    mallopt(_M_PERTURB, byte)
+    try:
+        yield
+    finally:
+        mallopt(_M_PERTURB, 0)
+
+
 def _unchanged(models: tuple[str, ...], optimizers: tuple[str, ...]) -> Result:
-    from samebits.verify.pytorch.trials import recorded
+    from samebits.verify.pytorch.trials import drills
 
     count, problems = 0, []
     with tempfile.TemporaryDirectory() as folder:
@@ -113,8 +128,8 @@ def _unchanged(models: tuple[str, ...], optimizers: tuple[str, ...]) -> Result:
         for model, optimizer in [(m, o) for m in models for o in optimizers]:
             digests = set()
             for litter, path in enumerate([None, *paths], start=1):
-                with recorded.littered(litter), verify.record(path) if path else nullcontext():
-                    state = recorded.train(model, optimizer)
+                with littered(litter), verify.record(path) if path else nullcontext():
+                    state = drills.train(model, optimizer)
                 digests.add(digest(state))
             comparison = divergence.compare(*paths)
             count += comparison.readers[0].count
@@ -128,7 +143,7 @@ def _unchanged(models: tuple[str, ...], optimizers: tuple[str, ...]) -> Result:
 
 
 def _optimizers(run: Run) -> tuple[str, ...]:
-    return ("foreach", "sgd", "fused")[: run.size(1, 3)]
+    return (_FOREACH, "SGD", _FUSED)[: run.size(1, 3)]
 
 
 @gate(

@@ -20,7 +20,7 @@ from samebits.verify.pytorch.auditing.rules import RULES, rule_for
 from samebits.verify.pytorch.auditing.sorting import only_moves
 from samebits.verify.pytorch.interception import Block, intercepting
 from samebits.verify.pytorch.schemas import schema, tensors_in
-from samebits.verify.pytorch.trials import audited
+from samebits.verify.pytorch.trials import drills
 from samebits.verify.result import Result, Verdict
 
 aten = torch.ops.aten
@@ -265,12 +265,12 @@ def test_compiled_functions_and_loader_workers_are_named():
 
 
 def test_inference_mode_and_autocast_are_checked_and_keep_their_bits():
-    _, loss = audited.mlp(torch.float32)
+    _, call = drills.MODELS["mlp"](torch.float32)
     for mode in (torch.inference_mode, lambda: torch.autocast("cpu")):
         found = []
         for watch in (contextlib.nullcontext, audit):
             with torch.random.fork_rng(devices=[]), watch() as report, mode():
-                found.append(digest([loss(), torch.get_rng_state()]))
+                found.append(digest([call(), torch.get_rng_state()]))
         assert_all_checked(report)
         assert found[0] == found[1] and "aten.addmm.default" in report.checked
 
@@ -280,7 +280,7 @@ def test_inside_and_around_exact():
     for blocks in ([exact], [exact, audit], [audit, exact]):
         with contextlib.ExitStack() as stack:
             entered = [stack.enter_context(block()) for block in blocks]
-            found.append(digest(audited.train(audited.mlp, "float32", audited.OPTIMIZERS[0], 1, 0)))
+            found.append(digest(drills.train("mlp", "foreach AdamW", steps=1)))
         if audit in blocks:
             assert_all_checked(entered[blocks.index(audit)])
     assert len(set(found)) == 1

@@ -15,10 +15,10 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 from samebits.verify import cli, digest, exact, record
+from samebits.verify.gates.recording import littered
 from samebits.verify.pytorch import positions, values
 from samebits.verify.pytorch.gaps import RecordWarning
-from samebits.verify.pytorch.trials.recorded import littered
-from samebits.verify.pytorch.trials.recorded import train as train_sample
+from samebits.verify.pytorch.trials import drills
 from samebits.verify.traces import divergence, fingerprints
 from samebits.verify.traces.reading import Reader
 
@@ -397,11 +397,11 @@ def test_older_timers_and_pools_are_warned_of(events):
 
 def test_under_exact_in_either_order(tmp_path):
     with exact():
-        wanted = digest(train_sample("mlp", "foreach"))
+        wanted = digest(drills.train("mlp", "foreach AdamW"))
     with exact(), record(tmp_path / "a"):
-        assert digest(train_sample("mlp", "foreach")) == wanted
+        assert digest(drills.train("mlp", "foreach AdamW")) == wanted
     with littered(1), record(tmp_path / "b"), exact():
-        assert digest(train_sample("mlp", "foreach")) == wanted
+        assert digest(drills.train("mlp", "foreach AdamW")) == wanted
     assert divergence.compare(tmp_path / "a", tmp_path / "b").verdict == "same"
 
 
