@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
+from samebits.reference.native import transposing
 from samebits.verify.digests import digest
 from samebits.verify.traces import fingerprints
 from samebits.verify.traces.events import DIGEST_LENGTH, GENERATOR, UNREAD, Value
@@ -89,16 +90,35 @@ def _pieces(tensor: Any) -> Iterator[Any]:
 
 def _array(tensor: Any) -> np.ndarray:
     """Flat, and as bytes if a digest does not know its dtype."""
-    if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
-        tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     dtype = _NUMPY.get(tensor.dtype, np.dtype(np.uint8))
-    size, storage = tensor.nbytes, tensor.untyped_storage()
-    # Sharded training frees a storage under its tensor, and it is for the op to object to that.
-    if not size or tensor.storage_offset() * tensor.element_size() + size > storage.nbytes():
-        return np.zeros(size, np.uint8).view(dtype)
-    # Not `tensor.numpy()`, after which the tensor could never be resized.
-    memory = {"data": (tensor.data_ptr(), True), "shape": (size,), "typestr": "|u1", "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=memory, owner=tensor)).view(dtype)
+    if not _is_stored(tensor):
+        return np.zeros(tensor.nbytes, np.uint8).view(dtype)
+    if tensor.is_contiguous():
+        return _memory(tensor, "|u1", (tensor.nbytes,)).view(dtype)
+    if tensor.element_size() != 4 or tensor.numel() <= LARGE:
+        return _array(tensor.detach().contiguous())
+    # Every linear layer's weight arrives transposed, and PyTorch's own copy of that is slow.
+    strides = tuple([4 * stride for stride in tensor.stride()])
+    words = _memory(tensor, "=u4", tuple(tensor.shape), strides)
+    return transposing.contiguous(words).reshape(-1).view(dtype)
+
+
+def _is_stored(tensor: Any) -> bool:
+    """Sharded training frees a storage under its tensor, and it is for the op to object to that."""
+    span = count = tensor.numel()
+    if not tensor.is_contiguous():
+        span = 1 + sum([(n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True)])
+    end = (tensor.storage_offset() + span) * tensor.element_size()
+    return bool(count and end <= tensor.untyped_storage().nbytes())
+
+
+def _memory(tensor: Any, kind: str, shape: Any, strides: Any = None) -> np.ndarray:
+    """Not `tensor.numpy()`, after which the tensor could never be resized."""
+    layout = {"typestr": kind, "shape": shape, "strides": strides, "version": 3}
+    interface = {"data": (tensor.data_ptr(), True), **layout}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
 
 
 def values_in(result: Any) -> Iterator[Value]:

@@ -296,6 +296,32 @@ def test_fingerprints_go_by_value(dtype, monkeypatch):
     assert len(seen) == 1 + 8 * 3
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32, torch.float16])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[1].T,
+        lambda x: x.permute(2, 0, 1),
+        lambda x: x[:, 3:, 1:].mT,
+        lambda x: x[:, ::2],
+        lambda x: x[0, :, :1].expand(-1, 99),
+        lambda x: x[0, :1].expand(99, -1).T,
+    ],
+)
+def test_strides_change_no_fingerprint(view, dtype):
+    x = view((torch.randn(3, 91, 70) * 1000).to(dtype))
+    assert x.numel() > values.LARGE and not x.is_contiguous()
+    assert values.value_of(x) == values.value_of(x.contiguous())
+
+
+def test_a_freed_storage_is_not_read():
+    x = torch.ones(100, 100)
+    views = x, x.T, x[:9, :9]
+    x.untyped_storage().resize_(0)
+    for view in views:
+        assert values.value_of(view) == values.value_of(torch.zeros(view.shape))
+
+
 def test_memory_does_not_grow(tmp_path):
     model = Net()
     optimizer = torch.optim.Adam(model.parameters())
