@@ -1,10 +1,12 @@
 import json
+import runpy
+import warnings
 from dataclasses import replace
 
 import pytest
 from trees import ROOT
 
-from samebits.verify import cli
+from samebits.verify import cli, record
 from samebits.verify.matrix import judging, running, settings, surveying
 from samebits.verify.matrix.settings import Setting
 
@@ -23,6 +25,21 @@ def matrix(tmp_path, capsys, monkeypatch):
         return status, capsys.readouterr().out
 
     return of
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """For tests of what is made of a trace, which a fresh process would take seconds to write."""
+
+    def run(_, line, setting, folder, timeout):
+        options = dict(option.split("=", 1) for option in line[2 : line.index("--")])
+        with warnings.catch_warnings(action="ignore"), record(options["record"]):
+            runpy.run_path(line[-1], run_name="__main__")
+        for name in ("out", "err", "signs"):
+            (folder / name).write_text("{}")
+        return 0
+
+    monkeypatch.setattr(running._Processes, "run", run)
 
 
 def test_the_example_hangs_on_the_machine(matrix, monkeypatch, tmp_path):
@@ -48,13 +65,6 @@ def test_the_example_hangs_on_the_machine(matrix, monkeypatch, tmp_path):
         ("import os; os.abort()", [], "ended by signal"),
         ("import os; os._exit(0)", [], "os._exit"),
         ("print(1)", [], "never imported torch"),
-        ("import torch", [], "ran no PyTorch op"),
-        ("import torch; torch.empty(2).exp()", [], "exp, at s.py:1, reads uninitialised memory"),
-        (
-            "import threading, torch; torch.ones(1); threading.Thread(target=[].pop).start()",
-            [],
-            "a thread died of an uncaught IndexError",
-        ),
         ("import time; time.sleep(600)", ["--timeout", "0.3"], "timed out"),
     ],
 )
@@ -64,6 +74,23 @@ def test_failed_runs_are_never_the_same(matrix, source, flags, cause, tmp_path):
     assert cause in said
     assert said.endswith("MATRIX: INCOMPLETE (0 digests in 1 run, of which 1 failed)\n")
     assert "'<b>'" not in (tmp_path / "reports" / "index.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("import torch", "ran no PyTorch op"),
+        ("import torch; torch.empty(2).exp()", "exp, at s.py:1, reads uninitialised memory"),
+        (
+            "import threading, torch; torch.ones(1)\n"
+            "thread = threading.Thread(target=[].pop); thread.start(); thread.join()",
+            "a thread died of an uncaught IndexError",
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_unsound_traces_are_never_the_same(matrix, in_this_process, source, cause, tmp_path):
+    test_failed_runs_are_never_the_same(matrix, source, [], cause, tmp_path)
 
 
 @pytest.mark.parametrize(("digests", "count"), [("aaa", 3), ("aba", 2)])
@@ -112,14 +139,15 @@ def test_the_callers_variables_are_cleared(monkeypatch):
     assert "MKL_CBWR" not in FIRST.environment()
 
 
-def test_work_in_a_child_process_is_not_the_same(matrix, monkeypatch):
+def test_work_in_a_child_process_is_not_the_same(matrix, in_this_process, monkeypatch):
     monkeypatch.setattr(settings, "available", lambda _: [FIRST])
     status, said = matrix(
         "import torch\n"
         "def train(w): torch.seed(), w.normal_()\n"
         "if __name__ == '__main__':\n"
         "    w = torch.zeros(3).share_memory_()\n"
-        "    torch.multiprocessing.Process(target=train, args=[w]).start()\n"
+        "    child = torch.multiprocessing.Process(target=train, args=[w])\n"
+        "    child.start(), child.join()\n"
     )
     assert status == 1
     assert said.count("the ops of the process that runs train are not recorded") == 1

@@ -10,8 +10,9 @@ import numpy as np
 from samebits import verify
 from samebits.verify import calls
 from samebits.verify.gates.gate import Run, gate
-from samebits.verify.goldens import bridge
-from samebits.verify.goldens.runs import against_golden, in_this_process
+from samebits.verify.goldens import bridge, builtin
+from samebits.verify.goldens.runs import Runs, against_golden, in_this_process
+from samebits.verify.goldens.store import Recording
 from samebits.verify.result import Measure, Result, judged
 
 # Stock PyTorch leaves part of these results unwritten. The backward ops show that they serve.
@@ -53,13 +54,20 @@ def overloads_agree(run: Run) -> Result:
     return judged(len(every), f"calls of {len(found)} overloads", [measure], problems)
 
 
+def golden_runs(name: str, run: Run) -> Runs:
+    """On the fast engine and, at full size, on the soft one too."""
+    if run.full:
+        return in_this_process(name)
+    return {"fast engine": Recording(**builtin.make(name, "fast", 3))}
+
+
 @gate(
     "exact.overloads_golden",
-    "On both engines, every overload gives the recorded bits.",
+    "Every overload gives the recorded bits: on the fast engine, and at full size on both.",
     needs=(bridge.TORCH,),
 )
 def overloads_golden(run: Run) -> Result:
-    return against_golden("exact.overloads", in_this_process("exact.overloads"))
+    return against_golden("exact.overloads", golden_runs("exact.overloads", run))
 
 
 @gate(

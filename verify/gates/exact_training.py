@@ -10,12 +10,15 @@ import numpy as np
 from samebits import verify
 from samebits.reference import engine
 from samebits.reference.native.pool import available_cores
+from samebits.verify.gates.exact_ops import golden_runs
 from samebits.verify.gates.gate import Run, gate
 from samebits.verify.goldens import bridge, store
-from samebits.verify.goldens.runs import against_golden, in_this_process
+from samebits.verify.goldens.runs import against_golden
 from samebits.verify.matrix import settings
 from samebits.verify.matrix.running import run_script
 from samebits.verify.result import CheckFailed, Measure, Result, judged
+
+Digests = dict[str, dict[str, str]]  # By setting, and then by name.
 
 _TRIALS = Path(__file__).parent.parent / "pytorch" / "trials"
 _TITLES = {
@@ -34,7 +37,7 @@ _LOSS_BOUND, _GRADIENT_BOUND = 1e-5, 1e-4
 
 
 def _learns(name: str, run: Run) -> Result:
-    runs = in_this_process(f"exact.{name}")
+    runs = golden_runs(f"exact.{name}", run)
     least = min(recording.figures["accuracy"] for recording in runs.values())
     measure = Measure("held-out accuracy", least, ">=", _LEAST_ACCURACY)
     return against_golden(f"exact.{name}", runs, measures=[measure])
@@ -74,7 +77,7 @@ def _resumes(name: str, run: Run) -> Result:
 
 for _name, _needs in bridge.MODELS.items():
     for _check, _suffix, _proves in (
-        (_learns, "learns", "learns, and on both engines gives the golden's bits"),
+        (_learns, "learns", "learns, and gives the golden's bits; at full size, on both engines"),
         (_follows_binary64, "binary64", "has each step's loss and gradients as in binary64"),
         (_resumes, "resumes", "resumes from torch.save, on the other engine, with the same bits"),
     ):
@@ -82,10 +85,18 @@ for _name, _needs in bridge.MODELS.items():
         _register(partial(_check, _name))
 
 
-def printed(
-    script: list[str], chosen: list[settings.Setting], exact: bool
-) -> dict[str, dict[str, str]]:
-    """By setting, the name and the digest on each line that the script prints."""
+def _settings(run: Run) -> list[settings.Setting]:
+    """Each costs a process. The last changes all that the others change."""
+    every = settings.available(exact=True)
+    return every if run.full else every[-1:]
+
+
+def _where(found: Digests) -> str:
+    return f"{len(found)} settings" if len(found) > 1 else f"1 setting ({next(iter(found))})"
+
+
+def printed(script: list[str], chosen: list[settings.Setting], exact: bool) -> Digests:
+    """The name and the digest on each line that the script prints."""
     found = {}
     for outcome in run_script(script, chosen, exact=exact, processes=available_cores()):
         label = outcome.setting.label
@@ -97,27 +108,34 @@ def printed(
 
 @gate(
     "exact.matrix",
-    "Under `samebits run --exact`, each model reaches its golden digest in every setting of the "
-    "matrix. The count of stock PyTorch's digests stands beside it.",
+    "Under `samebits run --exact`, models reach their golden digests in the matrix's farthest "
+    "setting. At full size all five do in every setting, beside stock PyTorch's count of digests.",
     needs=(bridge.TORCH, bridge.TRANSFORMERS),
 )
 def matrix(run: Run) -> Result:
     names = list(bridge.MODELS) if run.full else _QUICK
-    choose = settings.available if run.full else settings.quick
     try:
         goldens = {name: store.load(f"exact.{name}").digest() for name in names}
     except store.GoldenError as error:
         raise CheckFailed(str(error)) from None
-    ours, stock = (
-        printed([str(_TRIALS / "lessons.py"), *names], choose(exact), exact)
-        for exact in (True, False)
-    )
+    script = [str(_TRIALS / "lessons.py"), *names]
+    ours = printed(script, _settings(run), exact=True)
     problems = [
         f"{label}: {name} has digest {row[name][:16]}, not the golden's {goldens[name][:16]}"
         for label, row in ours.items()
         for name in names
         if row[name] != goldens[name]
     ]
+    rows = {"golden": goldens, **ours}
+    grid = {label: {name: row[name][:_PREFIX] for name in names} for label, row in rows.items()}
+    what = f"runs of {len(names)} models in {_where(ours)}"
+    result = judged(len(names) * len(ours), what, problems=problems, grid=grid)
+    if not run.full:
+        return result
+    return _beside_stock(result, names, ours, printed(script, settings.available(), exact=False))
+
+
+def _beside_stock(result: Result, names: list[str], ours: Digests, stock: Digests) -> Result:
     counts = {
         name: [len({row[name] for row in rows.values()}) for rows in (ours, stock)]
         for name in names
@@ -126,29 +144,28 @@ def matrix(run: Run) -> Result:
         f"digests of {name}": f"{exact} in {len(ours)} settings; stock {other} in {len(stock)}"
         for name, (exact, other) in counts.items()
     }
-    rows = {"golden": goldens, **ours}
-    grid = {label: {name: row[name][:_PREFIX] for name in names} for label, row in rows.items()}
-    what = f"runs of {len(names)} models in {len(ours)} settings"
-    result = judged(len(names) * len(ours), what, problems=problems, facts=facts, grid=grid)
     beside = ", ".join(f"{name} {other}" for name, (_, other) in counts.items())
-    return replace(result, summary=f"{result.summary}; stock PyTorch's digests: {beside}")
+    summary = f"{result.summary}; stock PyTorch's digests: {beside}"
+    return replace(result, summary=summary, facts=facts)
 
 
 @gate(
     "exact.passed",
-    "The ops that `exact()` leaves to stock PyTorch give the same raw bits in every setting, on "
-    "ties, NaNs, signed zeros, repeated indices and overlapping writes.",
+    "The ops that `exact()` leaves to stock PyTorch give the same raw bits in other settings, "
+    "on ties, NaNs, signed zeros, repeated indices and overlapping writes.",
     needs=("torch",),
 )
 def passed_ops(run: Run) -> Result:
-    chosen = (settings.available if run.full else settings.quick)(True)
-    (first, wanted), *others = printed([str(_TRIALS / "passed.py")], chosen, True).items()
+    from samebits.verify.pytorch.trials import passed
+
+    with verify.exact():
+        wanted = passed.hashes()
+    others = printed([passed.__file__], _settings(run), exact=True)
     problems = [
-        f"{name} differs between {first} and {label}"
-        for label, row in others
+        f"{name} differs between this process and {label}"
+        for label, row in others.items()
         for name in wanted
         if row[name] != wanted[name]
     ]
-    return judged(
-        len(wanted) * len(others), f"results in {len(chosen)} settings", problems=problems
-    )
+    what = f"results in {_where(others)}, held to this process's"
+    return judged(len(wanted) * len(others), what, problems=problems)

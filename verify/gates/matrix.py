@@ -1,35 +1,66 @@
 """The matrix on a script whose faults are known. Runs cost seconds, so its cases share them."""
 
 import tempfile
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from samebits.verify.gates.gate import Run, gate
 from samebits.verify.matrix import judging, settings
-from samebits.verify.matrix.running import Outcome, run_script
+from samebits.verify.matrix.running import run_script
 from samebits.verify.result import Measure, Result, judged
 
 # In integers, on which all machines agree. The hash seed says which fault it is to have.
 _SCRIPT = """\
-import os, signal, torch
+import os, signal
 fault = os.environ["PYTHONHASHSEED"]
+if fault == "12": os.kill(os.getpid(), signal.SIGTERM)
+import torch
 torch.seed() if fault == "10" else torch.manual_seed(0)
 x = torch.randint(1000, (16,))
 x += torch.get_num_threads() if fault == "11" else 1
-if fault == "12":
-    os.kill(os.getpid(), signal.SIGTERM)
+if fault == "13": os.kill(os.getpid(), signal.SIGTERM)
 """
 
 
-def _cases(runs: list[Outcome]) -> Iterator[tuple[list[Outcome], str, str]]:
-    """Runs, what must be found of them, and what must be said of where."""
-    first, same, unseeded, dependent, killed = runs[:5]
-    yield [first, same, *runs[5:]], "same", ""
-    yield [first, unseeded], "not repeatable", "script.py:4\nIts inputs already differed"
-    yield [first, same, dependent], "machine-dependent", "script.py:5\nIts inputs were equal"
-    yield [first, same, killed], "incomplete", "killed: "
-    yield [killed, killed], "incomplete", "killed: "
+class _Case(NamedTuple):
+    runs: tuple[str, ...]  # By their labels.
+    finding: str
+    place: str = ""  # What must be said of where.
+
+
+_CASES = [
+    _Case(("first", "farthest"), "same"),
+    _Case(("first", "unseeded"), "not repeatable", "script.py:6\nIts inputs already differed"),
+    _Case(
+        ("first", "farthest", "dependent"),
+        "machine-dependent",
+        "script.py:7\nIts inputs were equal",
+    ),
+    _Case(("first", "first", "killed"), "incomplete", "killed: "),
+    _Case(("killed", "killed"), "incomplete", "killed: "),
+]
+
+
+def _settings() -> list[settings.Setting]:
+    first, *others, farthest = settings.available()
+    return [
+        replace(first, label="first"),
+        replace(farthest, label="farthest"),
+        replace(first, label="unseeded", hash_seed=10),
+        replace(first, label="dependent", hash_seed=11, threads=2),
+        replace(first, label="killed", hash_seed=12),
+        replace(first, label="killed late", hash_seed=13),
+        *others,
+    ]
+
+
+def _further_cases() -> list[_Case]:
+    others = [setting.label for setting in settings.available()[1:-1]]
+    return [
+        _Case(("first", "farthest", *others), "same"),
+        _Case(("first", "farthest", "killed late"), "incomplete", "killed late: "),
+    ]
 
 
 @gate(
@@ -39,21 +70,15 @@ def _cases(runs: list[Outcome]) -> Iterator[tuple[list[Outcome], str, str]]:
     needs=("torch",),
 )
 def findings(run: Run) -> Result:
-    first, farthest = settings.quick()
-    faulty = [
-        replace(first, label="unseeded", hash_seed=10),
-        replace(first, label="dependent", hash_seed=11, threads=2),
-        replace(first, label="killed", hash_seed=12),
-    ]
-    others = settings.available()[1:-1] if run.full else []
-    count, problems = 0, []
+    cases, problems = _CASES + _further_cases() * run.full, []
+    chosen = [each for each in _settings() if any(each.label in case.runs for case in cases)]
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "script.py")
         script.write_text(_SCRIPT)
-        chosen = [first, farthest, *faulty, *others]
         runs = list(run_script([str(script)], chosen, traces=Path(folder), processes=2))
-        for case, wanted, place in _cases(runs):
-            judgement, count = judging.judge(case), count + 1
+        by_label = {outcome.setting.label: outcome for outcome in runs}
+        for labels, wanted, place in cases:
+            judgement = judging.judge([by_label[label] for label in labels])
             said = "\n".join(judgement.problems())
             is_passed = judgement.result().passed
             if judgement.finding != wanted or place not in said or is_passed != (wanted == "same"):
@@ -62,4 +87,4 @@ def findings(run: Run) -> Result:
     # A library that this build lacks leaves no sign, which is no fault of the matrix.
     unmet = [(r.setting.label, why) for r in runs for why in r.unmet if "no sign" not in why]
     problems += [f"{label} did not take effect: {why}" for label, why in unmet]
-    return judged(count, f"cases, from {len(runs)} runs", [measure], problems)
+    return judged(len(cases), f"cases, from {len(runs)} runs", [measure], problems)

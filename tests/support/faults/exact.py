@@ -1,27 +1,41 @@
 """The bridge is built as the first op of each kind is met, so these patch what it then calls."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from faults import after, flipped
+from samebits import verify
 from samebits.reference import engines, ops, random
 from samebits.reference.engines.fast.engine import FastEngine
 from samebits.verify.gates import exact_training
 from samebits.verify.goldens import store
+from samebits.verify.matrix.settings import Setting
 
 
 def _scaled(patch, name, factor):
     after(patch, ops, name, lambda y, *_: np.asarray(y * np.float32(factor)))
 
 
+def _only_pointwise_samples(patch):
+    """For speed. Overloads that the other samples reach would fail the gate by their absence."""
+    from samebits.verify.pytorch.trials import overloads, samples
+
+    patch.setattr(samples, "_FAMILIES", (samples._pointwise,))
+    after(patch, overloads, "calls", lambda found: {op: found[op] for op in found if found[op]})
+
+
 def results_laid_out_plainly(patch, name):
     from samebits.verify.pytorch.bridge import arrays, calling
 
+    _only_pointwise_samples(patch)
     patch.setattr(
         calling, "_as_tensor", lambda array, *_: arrays.wrapped(np.array(array, order="C"))
     )
 
 
 def truncated_to_bfloat16(patch, name):
+    _only_pointwise_samples(patch)
     cast = FastEngine.cast
 
     def truncating(engine, x, dtype):
@@ -69,9 +83,7 @@ def one_ulp_on_the_fast_engine(patch, name):
 def another_golden(patch, name):
     """The runs are in other processes, so the fault is in what they are held to."""
     patch.setattr(exact_training, "_QUICK", ["mlp"])
-    patch.setattr(
-        exact_training.settings, "quick", lambda exact: [exact_training.settings.Setting("plain")]
-    )
+    patch.setattr(exact_training, "_settings", lambda run: [Setting("plain")])
     after(
         patch,
         store,
@@ -82,8 +94,9 @@ def another_golden(patch, name):
 
 def run_on_stock(patch, name):
     printed = exact_training.printed
+    patch.setattr(verify, "exact", nullcontext)
     patch.setattr(
-        exact_training, "printed", lambda script, chosen, _: printed(script, chosen, False)
+        exact_training, "printed", lambda script, chosen, exact: printed(script, chosen, False)
     )
 
 

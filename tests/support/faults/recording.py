@@ -1,4 +1,5 @@
 from faults import after
+from samebits.verify.gates import matrix
 from samebits.verify.matrix import judging
 
 
@@ -14,11 +15,11 @@ def a_blind_sum_for_a_digest(patch, name):
 
 def litter_left_in(patch, name):
     from samebits.verify.pytorch import allocations
-    from samebits.verify.pytorch.trials import recorded
+    from samebits.verify.pytorch.trials import drills
 
     patch.setattr(allocations.Allocations, "clear", lambda *_: None)
     for model in ("mlp", "cnn", "lstm", "encoder"):  # The one that the fault shows in, for speed.
-        patch.setitem(recorded.MODELS, model, recorded.MODELS["bag"])
+        patch.setitem(drills.MODELS, model, drills.MODELS["bag"])
 
 
 def a_recorder_that_draws(patch, name):
@@ -31,6 +32,7 @@ def a_recorder_that_draws(patch, name):
 
 def failed_runs_left_out(patch, name):
     judge = judging.judge
+    patch.setattr(matrix, "_CASES", [case for case in matrix._CASES if "killed" in case.runs])
     patch.setattr(judging, "judge", lambda runs: judge([r for r in runs if not r.failure] or runs))
 
 

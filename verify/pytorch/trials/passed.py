@@ -43,14 +43,16 @@ def _results(x: Any, places: Any) -> Iterator[tuple[str, Any]]:
     yield "shifted", _shifted(x)
 
 
-def main() -> None:
+def hashes() -> dict[str, str]:
     chosen = np.array(_VALUES, np.float32)[random.integers(0, len(_VALUES), _SHAPE, seed=1)]
-    places = torch.from_numpy(random.integers(0, 50, _SHAPE, seed=2))
+    places, found = torch.from_numpy(random.integers(0, 50, _SHAPE, seed=2)), {}
     for dtype in (torch.float32, torch.bfloat16, torch.float16, torch.float64):
         for name, results in _results(torch.from_numpy(chosen).to(dtype), places):
             raw = [y.contiguous().view(-1).view(torch.uint8).numpy() for y in tensors_in(results)]
-            print(f"{name}({dtype})", hashlib.sha256(np.concatenate(raw).data).hexdigest())
+            found[f"{name}({dtype})"] = hashlib.sha256(np.concatenate(raw).data).hexdigest()
+    return found
 
 
 if __name__ == "__main__":
-    main()
+    for line in hashes().items():
+        print(*line)
