@@ -96,7 +96,7 @@ def against_golden(
         label: run.figures["losses"] for label, run in runs.items() if "losses" in run.figures
     }
     count = min(len(run.entries) for run in runs.values())
-    what = f"digests compared between {len(runs)} runs and the golden"
+    what = f"digests compared between {len(runs)} run{'s' * (len(runs) != 1)} and the golden"
     result = judged(count, what, problems=problems, facts=facts, curves=curves, **extras)
     return with_divergence(result, name, runs, golden, retrace) if problems else result
 

@@ -8,40 +8,65 @@ have, since each product is exact and the keys differ at every place.
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 
-from samebits.reference.native.compiler import inline
+from samebits.reference.native.compiler import builtin
+from samebits.reference.native.instructions import INT32, INT64, call, constant, prefetch, splat
 from samebits.reference.native.kernel import Kernel
 from samebits.reference.native.memory import Longs, Words
 from samebits.verify.digests import FLOATS, patterns
 
 SCHEME = "samebits.fingerprint.1"
-_BLOCK, _HALF = 1024, 512
+_BLOCK, _HALF, _LANES = 1024, 512, 8
 _INFINITY, _NAN = FLOATS["float32"]
 _MAGNITUDE = 0x7FFF_FFFF
 KEYS = np.frombuffer(hashlib.shake_256(SCHEME.encode()).digest(8 * _BLOCK), "<u4")
 
 
-@inline
-def _canonical(word: int, largest: int) -> np.uint32:
-    is_nan = np.int32(word & _MAGNITUDE) > np.int32(largest)
-    return np.uint32(_NAN) if is_nan else np.uint32(word)
+@builtin(type(None), int, Words, Words, Longs)
+def _sum_block(builder: Any, largest: Any, words: Any, keys: Any, sums: Any) -> None:
+    """In vectors, each lane of 64 bits taking an even word's product and an odd one's.
 
+    What LLVM makes of a scalar loop takes nearly twice as long.
+    """
+    narrow, wide = ir.VectorType(INT32, _LANES), ir.VectorType(INT64, _LANES // 2)
+    limit = splat(builder, narrow, builder.trunc(largest, INT32))
+    totals = [cgutils.alloca_once_value(builder, constant(wide, 0)) for _ in range(2)]
 
-@inline
-def _keyed(word: np.uint32, key: int) -> np.uint64:
-    return np.uint64(np.uint32(word + key))
+    def load(pointer: Any, offset: int) -> Any:
+        place = builder.gep(pointer, [builder.add(start, INT64(offset))])
+        return builder.load(builder.bitcast(place, narrow.as_pointer()), align=1)
+
+    def canonical(x: Any) -> Any:
+        is_nan = builder.icmp_signed(">", builder.and_(x, constant(narrow, _MAGNITUDE)), limit)
+        return builder.select(is_nan, constant(narrow, _NAN), x)
+
+    def halves(x: Any, key: Any) -> tuple[Any, Any]:
+        pairs = builder.bitcast(builder.add(x, key), wide)
+        low = builder.and_(pairs, constant(wide, 0xFFFF_FFFF))
+        return low, builder.lshr(pairs, constant(wide, 32))
+
+    with cgutils.for_range_slice(builder, INT64(0), INT64(_HALF), INT64(_LANES)) as (start, _):
+        ahead = builder.add(builder.add(start, start), INT64(_BLOCK))  # A line of the next block.
+        prefetch(builder, builder.gep(words, [ahead]), 1)
+        x, y = canonical(load(words, 0)), canonical(load(words, _HALF))
+        for total, key in zip(totals, (0, _BLOCK), strict=True):
+            factors = halves(x, load(keys, key)), halves(y, load(keys, key + _HALF))
+            products = builder.add(*map(builder.mul, *factors))
+            builder.store(builder.add(builder.load(total), products), total)
+    for place, total in enumerate(totals):
+        name = f"llvm.vector.reduce.add.v{wide.count}i64"
+        found = call(builder, name, INT64, builder.load(total))
+        builder.store(found, builder.gep(sums, [INT64(place)]))
 
 
 def _sum_blocks(count: int, largest: int, words: Words, keys: Words, sums: Longs) -> None:
     for block in range(count):
-        own, first, second = words + block * _BLOCK, np.uint64(0), np.uint64(0)
-        for i in range(_HALF):
-            x, y = _canonical(own[i], largest), _canonical(own[i + _HALF], largest)
-            first += _keyed(x, keys[i]) * _keyed(y, keys[i + _HALF])
-            second += _keyed(x, keys[i + _BLOCK]) * _keyed(y, keys[i + _BLOCK + _HALF])
-        sums[2 * block], sums[2 * block + 1] = first, second  # type: ignore[assignment]
+        _sum_block(largest, words + block * _BLOCK, keys, sums + 2 * block)
 
 
 # The cache of kernels sees no edit outside the reference, so the name carries this file's digest.
