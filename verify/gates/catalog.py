@@ -131,10 +131,9 @@ def every_candidate(run: Run) -> Result:
 
 
 def _row_lengths(run: Run) -> Iterator[int]:
-    block = BLOCK
     yield from range(1, run.size(36, 200))
     for blocks in (1, 2, 3, 7, 8, *[15, 16, 100] * run.full):
-        yield from (blocks * block + step for step in (-1, 0, 1))
+        yield from (blocks * BLOCK + step for step in (-1, 0, 1))
 
 
 @gate(

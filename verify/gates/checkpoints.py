@@ -2,10 +2,9 @@
 
 import os
 import signal
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial
 from itertools import permutations, product
 from pathlib import Path
@@ -16,18 +15,13 @@ import numpy as np
 from samebits.reference import Tensor, checkpoint, engine, files, optim, random
 from samebits.verify.digests import digest
 from samebits.verify.gates.gate import Run, gate
+from samebits.verify.gates.scratch import scratch_file
 from samebits.verify.goldens.optimizers import OPTIMIZERS, TRAINING_STEPS, Trainer
 from samebits.verify.result import Measure, Result, judged
 from samebits.verify.workers import Worker
 
 Parts = tuple[dict[str, Tensor], Any, Any]  # Weights, optimizer and generator.
 _QUICK_STOPS = {"fast": (0, 4), "soft": (1,)}
-
-
-@contextmanager
-def _scratch_file() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="samebits-") as folder:
-        yield Path(folder) / "run.safetensors"
 
 
 def _fingerprint(weights: dict[str, Tensor], optimizer: Any, generator: Any) -> str:
@@ -70,7 +64,7 @@ def _unbroken(name: str, path: Path, engine_name: str, steps: int) -> list[str]:
 )
 def resume(run: Run) -> Result:
     steps, problems, resumes = run.size(7, TRAINING_STEPS // 2), [], 0
-    with _scratch_file() as path, closing(Worker(PYTHONHASHSEED="3")) as worker:
+    with scratch_file("run.safetensors") as path, closing(Worker(PYTHONHASHSEED="3")) as worker:
         for name, (first, second) in product(OPTIMIZERS, permutations(("fast", "soft"))):
             states = _unbroken(name, path, first, steps)
             for stop in range(steps) if run.full else _QUICK_STOPS[first]:
@@ -119,7 +113,7 @@ def _dies_writing(save: Callable[[], None], limit: int) -> bool:
 )
 def killed_writer(run: Run) -> Result:
     problems, old, new = [], _small_run(1), _small_run(2)
-    with _scratch_file() as path:
+    with scratch_file("run.safetensors") as path:
         save_new = partial(checkpoint.save, path, *new)
         save_new()
         length = path.stat().st_size
@@ -156,7 +150,7 @@ def _refusal(label: str, path: Path, parts: Parts, *causes: str) -> list[str]:
 )
 def damage(run: Run) -> Result:
     problems, target, choose = [], _small_run(2), run.random()
-    with _scratch_file() as path:
+    with scratch_file("run.safetensors") as path:
         checkpoint.save(path, *_small_run(1))
         whole = path.read_bytes()
         damaged = {f"cut to {length} bytes": whole[:length] for length in range(len(whole))}
@@ -196,7 +190,7 @@ def _other_runs() -> Iterator[tuple[Parts, str]]:
     "says what differs. Weights, optimizer state and random state all stay as they were.",
 )
 def mismatch(run: Run) -> Result:
-    with _scratch_file() as path:
+    with scratch_file("run.safetensors") as path:
         checkpoint.save(path, *_small_run(1))
         found = [_refusal(cause, path, parts, cause) for parts, cause in _other_runs()]
         arrays, metadata = files.read_arrays(path)

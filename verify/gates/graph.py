@@ -1,6 +1,5 @@
 """The graph runner: its verdicts, its bits, its spans, its memory and its files."""
 
-import tempfile
 import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -20,6 +19,7 @@ from samebits.verify.gates.findings import Findings
 from samebits.verify.gates.gate import Run, gate
 from samebits.verify.gates.graph_programs import Program, any_valid_order, each_result, eagerly
 from samebits.verify.gates.properties import for_all
+from samebits.verify.gates.scratch import scratch_file
 from samebits.verify.goldens.builtin import filled
 from samebits.verify.result import CheckFailed, Measure, Result, judged
 from samebits.verify.specs import SPECS
@@ -203,12 +203,12 @@ def _check_op(findings: Findings, name: str, case: Case, built: graph.Graph) -> 
 )
 def every_op(run: Run) -> Result:
     findings = Findings()
-    with tempfile.TemporaryDirectory(prefix="samebits-") as folder:
+    with scratch_file("graph.json") as path:
         for name in OPS:
             if name not in SPECS or not SPECS[name].examples:
                 raise CheckFailed(f"{name} has no example to run")
             for case in map(filled, SPECS[name].examples):
-                _check_op(findings, name, case, _saved_as_a_node(name, case, Path(folder, "g")))
+                _check_op(findings, name, case, _saved_as_a_node(name, case, path))
     return findings.result(f"values of {len(OPS)} ops")
 
 

@@ -1,9 +1,8 @@
 """Llamas in GGUF files: whole, quantised, and damaged."""
 
 import struct
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,18 +16,13 @@ from samebits.reference.native.memory import Array
 from samebits.verify import calls
 from samebits.verify.gates.findings import Findings
 from samebits.verify.gates.gate import Run, gate
+from samebits.verify.gates.scratch import scratch_file
 from samebits.verify.goldens import llama as goldens
 from samebits.verify.goldens.runs import against_golden, in_this_process
 from samebits.verify.oracles import quants
 from samebits.verify.result import Measure, Result, judged
 
 SMALL = llama.Config(vocabulary=5, width=4, hidden=6, layers=1, heads=2, context=9)
-
-
-@contextmanager
-def _scratch_file() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder) / "model.gguf"
 
 
 def write_foreign(path: Path, model: llama.Llama, changes: dict[str, Any]) -> None:
@@ -102,7 +96,7 @@ def _foreign_settings() -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
 def export(run: Run) -> Result:
     findings, unusual = Findings(), tiny.varied(goldens.unusual(), run.seed)
     models = {"trained": goldens.train()[0], "fixture": llama.fixture(run.seed), "unusual": unusual}
-    with _scratch_file() as path:
+    with scratch_file("model.gguf") as path:
         for label, model in models.items():
             llama.save(path, model)
             _same_model(findings, label, loaded := llama.load(path), model)
@@ -137,7 +131,7 @@ def _random_blocks(rng: np.random.Generator, kind: str, rows: int) -> Array:
 def dequantise(run: Run) -> Result:
     findings, rng, rows = Findings(), run.generator(), run.size(12, 400)
     model = llama.Llama.from_seed(replace(SMALL, vocabulary=rows, width=256, head_width=0), 0)
-    with _scratch_file() as path:
+    with scratch_file("model.gguf") as path:
         for kind in container.TYPES:
             blocks = _random_blocks(rng, kind, rows)
             wanted = np.array(quants.rounded(kind, blocks.tobytes()), np.float32).reshape(rows, -1)
@@ -212,7 +206,7 @@ def _refusal(path: Path, cause: str) -> list[str]:
 )
 def refusals(run: Run) -> Result:
     model, outcomes = llama.Llama.from_seed(SMALL, 0), []
-    with _scratch_file() as path:
+    with scratch_file("model.gguf") as path:
         for changes, cause in _wrong_contents():
             write_foreign(path, model, changes)
             outcomes.append(_refusal(path, cause))

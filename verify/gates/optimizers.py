@@ -14,76 +14,18 @@ from samebits.verify import calls
 from samebits.verify.gates.findings import Findings
 from samebits.verify.gates.gate import Run, gate
 from samebits.verify.gates.packed_moments import unpacked
+from samebits.verify.gates.textbook_steps import TEXTBOOK, State
 from samebits.verify.goldens import builtin
 from samebits.verify.goldens.optimizers import OPTIMIZERS
 from samebits.verify.goldens.runs import against_golden, in_this_process
 from samebits.verify.goldens.store import Recording
-from samebits.verify.oracles.rounding import ZERO, mp
 from samebits.verify.result import Measure, Result, judged
-from samebits.verify.specs.bounds import Expected, each, reals, size, within
+from samebits.verify.specs.bounds import reals
 from samebits.verify.specs.cases import Draw
 from samebits.verify.workers import Worker
 
-State = dict[str, Any]
 _SIZE = 40
 _STATE_BYTES = {"SGD": 4, "Adam": 8, "AdamW": 8, "PackedAdamW": 4}
-
-
-def _sgd(p: Any, g: Any, state: State, step: int, **settings: Any) -> dict[str, Expected]:
-    """The textbook step. Beside each quantity goes the sum of its terms' sizes."""
-    lr, decay, momentum, dampening = (
-        mp.mpf(settings.get(name, 0)) for name in ("lr", "weight_decay", "momentum", "dampening")
-    )
-    g, g_size = g + decay * p, size(g) + decay * size(p)
-    take, before = 1 if step == 1 else 1 - dampening, state.get("velocity", ZERO)
-    v, v_size = g * take + before * momentum, g_size * take + size(before) * momentum
-    expected = {"velocity": within(v, 5, v_size, 2)} if momentum else {}
-    if settings.get("nesterov"):
-        v, v_size = g + v * momentum, g_size + v_size * momentum
-    return expected | {"p": within(p - v * lr, 10, size(p) + v_size * lr, 2)}
-
-
-def _adam(
-    p: Any, g: Any, state: State, step: int, decoupled: bool, **settings: Any
-) -> dict[str, Expected]:
-    lr, decay, eps = (
-        mp.mpf(x) for x in (settings["lr"], settings["weight_decay"], settings.get("eps", 1e-8))
-    )
-    first, second = map(mp.mpf, settings.get("betas", (0.9, 0.999)))
-    coupled = ZERO if decoupled else decay
-    g, g_size = g + p * coupled, size(g) + size(p) * coupled
-    m, v = state.get("m", ZERO), state.get("v", ZERO)
-    m, m_size = g * (1 - first) + m * first, g_size * (1 - first) + size(m) * first
-    v, v_size = g * g * (1 - second) + v * second, g_size**2 * (1 - second) + v * second
-    root = each(mp.sqrt, v / (1 - second**step)) + eps
-    rate = lr / (1 - first**step)
-    new = p * (1 - lr * (decay - coupled)) - m / root * rate
-    # Where decay cancels the gradient, v is less accurate than its size, and so is the root.
-    spoiled = each(lambda v, v_size: v_size / v if v else 1, v, v_size)
-    scale = size(p) + (m_size + size(m) * spoiled) / root * rate
-    return {
-        "m": within(m, 5, m_size, 2),
-        "v": within(v, 8, v_size, 2),
-        "p": within(new, 12, scale, 2),
-    }
-
-
-def _packed(p: Any, g: Any, state: State, step: int, **settings: Any) -> dict[str, Expected]:
-    """The parameter moves as in AdamW. Each moment then goes to a bfloat16 on either side."""
-    expected = _adam(p, g, state, step, True, **settings)
-    for part in "mv":
-        value, tolerance = expected[part].value, expected[part].tolerance
-        spacing = (size(value) + tolerance) / 2**7 + mp.ldexp(1, -133)
-        expected[part] = Expected(value, tolerance + spacing)
-    return expected
-
-
-_TEXTBOOK: dict[str, Callable[..., dict[str, Expected]]] = {
-    "SGD": _sgd,
-    "Adam": partial(_adam, decoupled=False),
-    "AdamW": partial(_adam, decoupled=True),
-    "PackedAdamW": _packed,
-}
 
 
 def _gradient(rng: np.random.Generator, scales: Array) -> Array:
@@ -110,7 +52,7 @@ def _accuracy(name: str, run: Run) -> Result:
             before = {part: reals(array) for part, array in _values(weight, optimizer).items()}
             weight.grad = _gradient(rng, scales * (rng.random(_SIZE) < 0.8))
             optimizer.step()
-            expected = _TEXTBOOK[kind](before["p"], reals(weight.grad), before, step, **settings)
+            expected = TEXTBOOK[kind](before["p"], reals(weight.grad), before, step, **settings)
             for part, got in _values(weight, optimizer).items():
                 findings.within_bound(f"{part} at step {step}", got, expected[part])
     return findings.result()

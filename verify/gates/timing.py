@@ -2,11 +2,10 @@
 
 import re
 import statistics
-import tempfile
-from pathlib import Path
 
 from samebits.verify.bench import decoding, timings
 from samebits.verify.gates.gate import Run, gate
+from samebits.verify.gates.scratch import scratch_file
 from samebits.verify.result import Measure, Result, failed, judged
 
 _TOKENS = 10
@@ -24,8 +23,8 @@ def _percentile(samples: list[int], percent: int) -> int:
 )
 def decode(run: Run) -> Result:
     runs = run.size(10, 100)
-    with tempfile.TemporaryDirectory() as folder:
-        with timings.Writer(path := Path(folder) / "decode.tsv") as table:
+    with scratch_file("decode.tsv") as path:
+        with timings.Writer(path) as table:
             for row in decoding.timed_runs(None, runs, _TOKENS):
                 table.add(*row)
         text = path.read_bytes().decode("latin-1")

@@ -1,11 +1,11 @@
 """Faults of one ULP, planted at random steps and ops, are each located exactly."""
 
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from samebits.verify.gates.gate import Run, gate
 from samebits.verify.gates.planting import Enough, Planter, chosen
+from samebits.verify.gates.scratch import scratch_file
 from samebits.verify.goldens import builtin, outlines, store
 from samebits.verify.goldens.outlines import OP_IS_THE_CAUSE, Outline, Place
 from samebits.verify.goldens.store import GoldenError
@@ -39,10 +39,10 @@ def _located(count: int, problems: list[str]) -> Result:
 )
 def diff(run: Run) -> Result:
     draw, count, problems = run.random(), 0, []
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_file("right") as right, scratch_file("other") as other:
         for name in _MODELS:
             census = Planter(last_step=_STEPS)
-            right, other = _trace_to(Path(folder, "right"), name, census), Path(folder, "other")
+            _trace_to(right, name, census)
             again = divergence.compare(right, _trace_to(other, name, Planter(last_step=_STEPS)))
             if again.verdict != "same":
                 raise CheckFailed(f"{name}: two runs with no fault are {again.verdict}")
