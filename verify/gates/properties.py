@@ -1,5 +1,6 @@
 """Running a check under Hypothesis: seeded, with no deadline, and leaving no files behind."""
 
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import cache
@@ -24,11 +25,21 @@ def _scratch_home() -> "tempfile.TemporaryDirectory[str]":
     return home
 
 
+def _ignore_our_constants() -> None:
+    """Hypothesis parses every module outside site-packages, and draws the constants that it finds.
+
+    That takes seconds, and makes a gate's cases depend on what the gates before it imported.
+    """
+    if providers := sys.modules.get("hypothesis.internal.conjecture.providers"):
+        vars(providers)["is_local_module_file"] = lambda path: False
+
+
 def for_all(strategy: Any, check: Callable[[Any, Findings], None], count: int, seed: int) -> Result:
     """On failure, the result shows the smallest counterexample that Hypothesis found."""
     import hypothesis
 
     _scratch_home()
+    _ignore_our_constants()
     findings, examples = Findings(), 0
 
     # Compilation would trip a deadline or a health check.
