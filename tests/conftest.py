@@ -1,7 +1,15 @@
 import compileall
+import gc
+import os
 
 import pytest
 from trees import ROOT, Tree
+
+from samebits.verify import workers
+
+# pytest's processes share the cores as the gates' workers do, and so do those that tests start.
+os.environ.update(workers.NO_SPINNING | dict(os.environ))
+gc.set_threshold(workers.COLLECT_EVERY)
 
 
 def pytest_addoption(parser):

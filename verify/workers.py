@@ -4,6 +4,7 @@ Requests and replies are lines of JSON on the child's standard input and output.
 """
 
 import faulthandler
+import gc
 import importlib
 import json
 import os
@@ -22,6 +23,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _LOG_TAIL = 4000
+# PyTorch's and OpenBLAS's idle threads would spin on the cores that the other workers need.
+NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
+# At the usual 700 objects, the collector keeps rescanning what Numba and PyTorch import.
+COLLECT_EVERY = 50_000
 
 
 class WorkerError(Exception):
@@ -66,9 +71,11 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | self._environment,
+            env=NO_SPINNING | dict(os.environ) | self._environment,
             encoding="ascii",
         )
+        if self._closed:  # `kill` came just now, from another thread, and found no process.
+            self._process.kill()
         return self._process
 
     def _death(self, process: "subprocess.Popen[str]") -> WorkerError:
@@ -145,6 +152,7 @@ def _reply(request: str) -> str:
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     faulthandler.enable()
+    gc.set_threshold(COLLECT_EVERY)
     with closing(os.fdopen(os.dup(1), "w")) as replies:
         os.dup2(2, 1)  # Whatever the called code prints must not pass for a reply.
         for request in sys.stdin:
