@@ -35,10 +35,12 @@ def specs(run: Run) -> Result:
 
 def _seeded(check: OpCheck, counts: dict[Level, int], spec: Spec, run: Run) -> Result:
     findings, random, cases = Findings(), run.random(), 0
-    for level, count in counts.items():
-        for _ in range(run.size(count, count * _FULL_FACTOR)):
-            check(spec, Draw(random, level), findings)
-            cases += 1
+    factor = run.size(1, _FULL_FACTOR)
+    for level in (level for level, count in counts.items() for _ in range(count * factor)):
+        check(spec, Draw(random, level), findings)
+        cases += 1
+        if findings.problems:  # More failures would only repeat it.
+            break
     return findings.result(f"values in {cases} calls")
 
 

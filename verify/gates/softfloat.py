@@ -98,12 +98,14 @@ def mismatches(name: str, oracle: Oracle, operands: list[Array], mode: str) -> l
 def _compare(name: str, oracle: Oracle, quick: int, run: Run) -> Result:
     """`quick` counts the random cases in each mode."""
     count = run.size(quick, 240_000 if name in _ARITHMETIC else 30_000)
-    rng, cases, problems = run.generator(), 0, []
-    for mode in f32.Rounding:
-        for operands in _batches(ALL[name], count, rng):
-            cases += len(operands[0])
-            problems += mismatches(name, oracle, operands, mode)
-    return judged(cases, "cases in 5 modes", [Measure("wrong", len(problems), "==", 0)], problems)
+    rng, cases, problems = run.generator(), 0, list[str]()
+    batches = ((mode, x) for mode in f32.Rounding for x in _batches(ALL[name], count, rng))
+    for mode, operands in batches:
+        cases += len(operands[0])
+        if problems := mismatches(name, oracle, operands, mode):
+            break
+    what = "cases, up to the first wrong batch" if problems else "cases in 5 modes"
+    return judged(cases, what, [Measure("wrong", len(problems), "==", 0)], problems)
 
 
 for _name in ALL:
