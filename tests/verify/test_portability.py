@@ -1,21 +1,18 @@
 import json
+from dataclasses import replace
 
 import pytest
 from trees import verdicts
 
-from samebits.verify.goldens import settings
+from samebits.verify.gates import GATES
+from samebits.verify.goldens import builtin, settings
 
-# The gradients get another seed with 7 threads, in baseline code and under flush-to-zero.
+# The gradients get another seed under flush-to-zero.
 _SENSITIVE = """
 def _swayed():
-    import os, numpy
-    from samebits.reference import engines
+    import numpy
     tiny = numpy.array([1], numpy.uint32).view(numpy.float32)
-    return int(
-        engines.current().threads == 7
-        or os.environ.get("NUMBA_CPU_NAME") == "generic"
-        or not (tiny + tiny).view(numpy.uint32)[0]
-    )
+    return int(not (tiny + tiny).view(numpy.uint32)[0])
 
 
 def _optimizer("""
@@ -30,11 +27,22 @@ def test_the_grid_shows_the_settings_in_which_the_bits_change(tree):
     done = tree.samebits("gates", "-k", "portability")
     assert (done.returncode, verdicts(done)) == (1, {"portability.goldens": "FAIL"})
     (gate,) = json.loads((tree.folder / "reports" / "gates.json").read_text())["gates"]
-    assert [label for label, row in gate["grid"].items() if row != gate["grid"]["golden"]] == [
-        *("7 threads, hash seed 2", "baseline code"),
-        *("flush-to-zero", "cold cache, flush-to-zero"),
-    ]
+    golden, baseline, flushing = gate["grid"].items()
+    assert baseline == ("baseline code, 2 threads, hash seed 0, round up", golden[1])
+    assert flushing[0].endswith("7 threads, hash seed 2, flush-to-zero")
+    assert flushing[1] != golden[1]
     assert not [problem for problem in gate["problems"] if "take hold" in problem]
+
+
+def test_the_full_size_gives_each_setting_a_row_and_compiles_in_the_cold_one(monkeypatch):
+    first, *_, cold = settings.available()
+    cold = replace(cold, threads=1)  # This golden has few kernels, but only scalars to split.
+    monkeypatch.setattr(settings, "available", lambda: [first, cold])
+    monkeypatch.setattr(builtin, "GOLDENS", {"training.line": builtin.GOLDENS["training.line"]})
+    result = GATES["portability.goldens"].run(full=True)
+    assert result.passed, result
+    assert list(result.grid) == ["golden", "1 thread", "cold cache, flush-to-zero"]
+    assert "; 0 kernels found and" in result.facts[cold.label]
 
 
 @pytest.mark.parametrize("setting", settings.available(), ids=lambda setting: setting.label)

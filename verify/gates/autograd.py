@@ -68,7 +68,7 @@ def order(run: Run) -> Result:
 
 @gate("autograd.depth", "A tape far deeper than Python's stack gives the right gradient.")
 def depth(run: Run) -> Result:
-    nodes = run.size(20_000, 1_000_000)
+    nodes = run.size(5000, 1_000_000)
     total = x = Tensor(1, requires_grad=True)
     for _ in range(nodes):
         total = total + x

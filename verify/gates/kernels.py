@@ -8,36 +8,45 @@ from samebits.verify.gates.gate import Run, gate
 from samebits.verify.result import Measure, Result, judged
 
 _QUICK_OPS = ("rms_norm", "matmul")
+# A right kernel takes every trial, so the quick size has few.
+_QUICK_RIGHT = ("sum_in_sequence", "matmul_of_bfloat16_in_float32", "softmax_for_inference_only")
+# It has every wrong one but these, which take longer to catch than all the rest together.
+_SLOW_TO_CATCH = (
+    "attention_with_a_stray_window",
+    "layer_norm_sums_its_weights_gradient_over_one_tile",
+    "softmax_of_a_vocabulary_through_bfloat16",
+    "softmax_with_a_grid_of_65535_rows",
+)
 
 
-def _examined(
-    function: Callable[..., Any], op: str, seed: int, enough: int, **declared: Any
-) -> Any:
-    """As `check_kernel` does, but with no time spent on explaining a failure."""
+def _examined(function: Callable[..., Any], op: str, seed: int, **declared: Any) -> Any:
+    """As `check_kernel` does, but only up to the first fault, which is left unexplained."""
     from samebits.verify.kernels import checker, examination, planning
 
     declared = checker.DEFAULTS | {"function": function, "op": op} | declared
     kernel = checker.prepared(declared)
     found = examination.Examination(kernel, None)
-    found.run(planning.Planner(kernel.domain, kernel.signature, seed, False).trials(), enough)
+    found.run(planning.Planner(kernel.domain, kernel.signature, seed, False).trials(), enough=1)
     return found
 
 
 def _zoo(run: Run, in_torch: bool) -> Result:
     from samebits.verify.kernels.zoo import ZOO
 
-    entries = {n: e for n, e in ZOO.items() if ("framework" in e.declared) == in_torch}
-    rights = [name for name, entry in entries.items() if entry.is_right]
-    names = [name for name in entries if name not in rights] + rights[:: run.size(6, 1)]
+    def is_quick(name: str) -> bool:
+        return name in _QUICK_RIGHT if ZOO[name].is_right else name not in _SLOW_TO_CATCH
+
+    every = [name for name, entry in ZOO.items() if ("framework" in entry.declared) == in_torch]
+    names = every if run.full else list(filter(is_quick, every))
     seeds, problems = range(run.size(1, 3)), []
     for name, seed in ((name, seed) for name in names for seed in seeds):
-        function, op, is_right, declared = entries[name]
-        faults = _examined(function, op, seed, 1, **declared).faults
+        function, op, is_right, declared = ZOO[name]
+        faults = _examined(function, op, seed, **declared).faults
         if is_right == bool(faults):
             why = f"fails: {next(iter(faults.values()))[0][1]}" if faults else "passes"
             problems.append(f"with seed {seed}, {name} {why}")
-    right = len(set(names) & set(rights))
-    what = f"verdicts on {len(names) - right} wrong and {right} right kernels"
+    right = sum(ZOO[name].is_right for name in names)
+    what = f"verdicts on {len(names) - right} wrong and {right} right kernels, of {len(every)}"
     return judged(
         len(names) * len(seeds), what, [Measure("mistaken", len(problems), "==", 0)], problems
     )
@@ -45,7 +54,7 @@ def _zoo(run: Run, in_torch: bool) -> Result:
 
 @gate(
     "kernels.zoo",
-    "check_kernel fails each wrong NumPy kernel of the zoo, and passes each right one.",
+    "check_kernel fails the zoo's wrong NumPy kernels, and passes its right ones.",
 )
 def zoo(run: Run) -> Result:
     return _zoo(run, in_torch=False)
@@ -53,7 +62,7 @@ def zoo(run: Run) -> Result:
 
 @gate(
     "kernels.zoo_gradients",
-    "The same for the zoo's PyTorch kernels, and their gradients.",
+    "check_kernel fails the zoo's wrong PyTorch kernels and gradients, and passes its right ones.",
     ("torch",),
 )
 def zoo_in_torch(run: Run) -> Result:
@@ -89,7 +98,7 @@ def pytorch(run: Run) -> Result:
     pairs, problems = pairs if run.full else list(zip(_QUICK_OPS, STORAGE, strict=False)), []
     for name, dtype in pairs:
         found = _examined(
-            stock_kernel(name), name, run.seed, 1, framework="torch", dtype=dtype, broadcast=True
+            stock_kernel(name), name, run.seed, framework="torch", dtype=dtype, broadcast=True
         )
         problems += _faults(f"{name} in {dtype}", found)
         problems += _unearned(name, found.extreme) * (dtype == "float32" and not found.faults)
@@ -100,6 +109,6 @@ def pytorch(run: Run) -> Result:
 def reference(run: Run) -> Result:
     names, problems = ops.__all__ if run.full else _QUICK_OPS, []
     for name in names:
-        found = _examined(getattr(ops, name), name, run.seed, 1, broadcast=True)
+        found = _examined(getattr(ops, name), name, run.seed, broadcast=True)
         problems += _faults(name, found) + [f"{name}: {fault}" for _, fault in found.extreme[:1]]
     return judged(len(names), "ops", [Measure("failed", len(problems), "==", 0)], problems)

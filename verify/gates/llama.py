@@ -15,6 +15,7 @@ from samebits.reference.llama.model import CHUNK, arrays_of
 from samebits.reference.llama.sampling import Sampler
 from samebits.reference.native.memory import Array
 from samebits.verify import calls
+from samebits.verify.gates import fast_runs
 from samebits.verify.gates.findings import Findings
 from samebits.verify.gates.gate import Run, gate
 from samebits.verify.goldens import llama as goldens
@@ -187,13 +188,16 @@ def golden(run: Run) -> Result:
 
 @gate(
     "llama.training",
-    "A tiny Llama learns to repeat a word. Trained once on each engine, it gives the golden's loss "
-    "at every step, and its last weights and optimizer state.",
+    "A tiny Llama learns to repeat a word. Two runs give the golden's loss at every step, and its "
+    "last weights and optimizer state. They differ in thread count, and at full size in engine.",
 )
 def training(run: Run) -> Result:
-    runs = in_this_process("llama.training")
+    runs = (in_this_process if run.full else fast_runs.twice)("llama.training")
     right = min(recording.figures["right"] for recording in runs.values())
-    return against_golden("llama.training", runs, measures=[Measure("accuracy", right, ">=", 0.9)])
+    accuracy = Measure("accuracy", right, ">=", 0.9)
+    result = against_golden("llama.training", runs, measures=[accuracy])
+    where = "both engines" if run.full else "the fast engine"
+    return replace(result, summary=f"on {where}, {result.summary}")
 
 
 def _their_settings(config: llama.Config, scaling: dict[str, Any] | None = None) -> dict[str, Any]:

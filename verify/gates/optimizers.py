@@ -114,26 +114,27 @@ def _golden(name: str, run: Run) -> Result:
     return against_golden(f"optim.{name}", in_this_process(f"optim.{name}"))
 
 
-def _training_twice(golden: str, worker: Worker) -> tuple[Result, float]:
-    runs = {
-        "fast engine, here": Recording(**builtin.make(golden, "fast", 3)),
-        "soft engine, another process": Recording(**worker.call(builtin.make, golden, "soft", 1)),
-    }
-    return against_golden(golden, runs), min(run.figures["accuracy"] for run in runs.values())
+def _training(golden: str, run: Run, worker: Worker) -> tuple[Result, float]:
+    made = {"fast engine, here": builtin.make(golden, "fast", 3)}
+    if run.full:
+        made["soft engine, another process"] = worker.call(builtin.make, golden, "soft", 1)
+    runs = {label: Recording(**data) for label, data in made.items()}
+    return against_golden(golden, runs), min(r.figures["accuracy"] for r in runs.values())
 
 
 @gate(
     "optim.training",
-    "With each optimizer, an MLP learns the digits. Two processes that differ in engine and thread "
-    "count give the golden's loss at every step, and its weights and optimizer state.",
+    "With each optimizer, an MLP learns the digits, with the golden's loss at every step, and its "
+    "weights and optimizer state. At full size, so does another process, on the soft engine.",
 )
 def training(run: Run) -> Result:
     with closing(Worker(PYTHONHASHSEED="1")) as worker:
-        found = {name: _training_twice(f"training.{name}", worker) for name in OPTIMIZERS}
+        found = {name: _training(f"training.{name}", run, worker) for name in OPTIMIZERS}
     results = {name: result for name, (result, _) in found.items()}
+    how = "each made twice" if run.full else "on the fast engine"
     return judged(
         sum(result.cases for result in results.values()),
-        f"digests of {len(results)} runs, each made twice",
+        f"digests of {len(results)} runs, {how}",
         [Measure("least held-out accuracy", min(right for _, right in found.values()), ">=", 0.9)],
         [f"{name}: {problem}" for name, result in results.items() for problem in result.problems],
         curves={name: next(iter(result.curves.values())) for name, result in results.items()},

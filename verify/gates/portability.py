@@ -1,8 +1,9 @@
-"""The built-in goldens in fresh processes, one for each setting that could change a bit."""
+"""The built-in goldens in fresh processes, under each setting that could change a bit."""
 
 import tempfile
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from samebits.reference.native.pool import available_cores
@@ -17,14 +18,23 @@ from samebits.verify.workers import Worker, WorkerError, calling_threads
 # Between them: matmul's tile, fma, sums, exp and log, the random stream, an optimizer and the tape,
 # on subnormals and NaNs too. Each instruction set compiles their kernels once.
 _QUICK = ("training.digits", "op.matmul", "op.fma", "op.sum", "op.exp", "optim.adamw", "random")
-_QUICK_WHEN_COLD = ("optim.adamw",)  # Compiled in every run.
 _FAMILIES = ("op", "optim")  # Too many for a column each.
 _PREFIX = 8
 
 
-def _names(run: Run, setting: Setting) -> list[str]:
-    names = builtin.GOLDENS if run.full else _QUICK_WHEN_COLD if setting.is_cold else _QUICK
-    return [name for name in names if not builtin.unmet_need(name)]
+def _combined(code: Setting, threads: int, hash_seed: int, float_mode: str) -> Setting:
+    label = f"{code.label}, {threads} threads, hash seed {hash_seed}, {float_mode}"
+    return replace(code, label=label, threads=threads, hash_seed=hash_seed, float_mode=float_mode)
+
+
+def _settings(run: Run) -> list[Setting]:
+    """One at a time shows which is to blame. Several at once find a difference sooner."""
+    every = settings.available()
+    if run.full:
+        return every
+    baseline, *others = (setting for setting in every if setting.processor)
+    wider = others[0] if others else Setting("the host's code")
+    return [_combined(baseline, 2, 0, "round up"), _combined(wider, 7, 2, "flush-to-zero")]
 
 
 def _worker(setting: Setting, empty_folder: str) -> Worker:
@@ -32,9 +42,9 @@ def _worker(setting: Setting, empty_folder: str) -> Worker:
     return Worker(PYTHONHASHSEED=str(setting.hash_seed), **setting.processor, **cache)
 
 
-def _made_in_each(run: Run, chosen: list[Setting]) -> list[dict[str, Any]]:
+def _made_in_each(names: list[str], chosen: list[Setting]) -> list[dict[str, Any]]:
     def make(setting: Setting, worker: Worker) -> Any:
-        arguments = _names(run, setting), setting.threads, setting.float_mode
+        arguments = names, setting.threads, setting.float_mode
         try:
             with closing(worker):
                 return worker.call(settings.make, *arguments, setting.registers is not None)
@@ -68,13 +78,15 @@ def _row(recordings: dict[str, Recording], grouped: bool) -> dict[str, str]:
 
 @gate(
     "portability.goldens",
-    "Fresh processes give the goldens' bits with 1, 2 and 7 threads, other hash seeds, baseline "
-    "and AVX2 code, flush-to-zero, rounding up, and a cold cache. Each proves its setting.",
+    "Fresh processes give the goldens' bits with other thread counts and hash seeds, baseline and "
+    "AVX2 code, flush-to-zero, rounding up and, at full size, a cold cache. Each proves its "
+    "settings.",
 )
 def portability(run: Run) -> Result:
-    chosen = settings.available()
-    goldens = _goldens(_names(run, chosen[0]))
-    made = _made_in_each(run, chosen)
+    left_out = {name: why for name in builtin.GOLDENS if (why := builtin.unmet_need(name))}
+    names = [name for name in (builtin.GOLDENS if run.full else _QUICK) if name not in left_out]
+    chosen, goldens = _settings(run), _goldens(names)
+    made = _made_in_each(names, chosen)
     grid, facts, wrong, unmet, count = {"golden": _row(goldens, run.full)}, {}, [], [], 0
     for setting, outcome in zip(chosen, made, strict=True):
         recordings = {name: Recording(**data) for name, data in outcome["recordings"].items()}
@@ -85,8 +97,7 @@ def portability(run: Run) -> Result:
         seen = settings.evidence(setting, outcome["signs"], made[0]["signs"])
         facts[setting.label] = "; ".join(seen)
         unmet += [f"{setting.label} did not take hold: {sign}" for sign in seen if not seen[sign]]
-    left_out = {name: why for name in builtin.GOLDENS if (why := builtin.unmet_need(name))}
-    if run.full and left_out:
+    if run.full:
         facts |= {name: f"NOT RUN ({why})" for name, why in left_out.items()}
     what = f"runs of {len(goldens)} of the {len(builtin.GOLDENS)} goldens in {len(chosen)} settings"
     measure = Measure("runs that differ", len(wrong), "==", 0)

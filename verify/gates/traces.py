@@ -71,7 +71,7 @@ def _stored(name: str) -> Outline:
 )
 def goldens(run: Run) -> Result:
     draw, count, problems = run.random(), 0, []
-    for name in _kept(run, "training.digits"):
+    for name in _kept(run, "training.adam"):
         census, stored = Planter(), _stored(name)
         with census.planting():
             builtin.GOLDENS[name]()

@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from samebits.verify.gates import fast_runs
 from samebits.verify.gates.gate import Run, gate
 from samebits.verify.goldens import training
-from samebits.verify.goldens.runs import TwoProcesses, against_golden
+from samebits.verify.goldens.runs import Retrace, Runs, TwoProcesses, against_golden
 from samebits.verify.result import Measure, Result, judged
 
 # No bound can be derived for a whole run: relu's kinks and Adam's division by a small root both
@@ -16,33 +17,44 @@ from samebits.verify.result import Measure, Result, judged
 _LOSS_BOUND, _WEIGHT_BOUND = 1e-4, 1e-4
 
 
-def _learns(name: str, least: float, run: Run) -> Result:
-    with TwoProcesses() as pair:
-        runs = pair.run(name)
-        share = min(r.figures["right"] / r.figures["asked"] for r in runs.values())
-        accuracy = Measure("held-out accuracy", share, ">=", least)
-        result = against_golden(name, runs, pair.retrace, measures=[accuracy])
+def _judged(name: str, least: float, runs: Runs, retrace: Retrace, how: str = "") -> Result:
+    share = min(run.figures["right"] / run.figures["asked"] for run in runs.values())
+    accuracy = Measure("held-out accuracy", share, ">=", least)
+    result = against_golden(name, runs, retrace, measures=[accuracy])
     steps = min(map(len, result.curves.values()))
-    return replace(result, summary=f"{steps} steps; {result.summary}")
+    return replace(result, summary=f"{steps} steps{how}; {result.summary}")
 
 
-def _register(name: str, learns: str, least: float, recorded: str) -> None:
-    proves = (
-        f"{learns}. Two processes that differ in engine, thread count and hash seed give the "
-        f"golden's {recorded}."
-    )
-    gate(name, proves)(partial(_learns, name, least))
+def _in_two_processes(name: str, least: float) -> Result:
+    with TwoProcesses() as pair:
+        return _judged(name, least, pair.run(name), pair.retrace)
 
 
-_SAMPLED = "loss at every step, and its weights and optimizer state at every 25th"
-_register(
+def _larger_model(name: str, least: float, run: Run) -> Result:
+    if run.full:
+        return _in_two_processes(name, least)
+    return _judged(name, least, fast_runs.twice(name), fast_runs.retrace, " on the fast engine")
+
+
+@gate(
     "training.digits",
-    "An MLP learns the digits",
-    0.95,
-    "weights, optimizer state and loss at every step",
+    "An MLP learns the digits. Two processes that differ in engine, thread count and hash seed "
+    "give the golden's weights, optimizer state and loss at every step.",
 )
-_register("training.cnn", "A CNN with batch norm and dropout learns the digits", 0.97, _SAMPLED)
-_register("training.transformer", "A language model learns to finish palindromes", 0.95, _SAMPLED)
+def digits(run: Run) -> Result:
+    return _in_two_processes("training.digits", 0.95)
+
+
+for _name, _learns, _least in (
+    ("training.cnn", "A CNN with batch norm and dropout learns the digits", 0.97),
+    ("training.transformer", "A language model learns to finish palindromes", 0.95),
+):
+    gate(
+        _name,
+        f"{_learns}. Two runs give the golden's loss at every step, and its weights and optimizer "
+        "state at every 25th. They differ in thread count, and at full size also in process, "
+        "engine and hash seed.",
+    )(partial(_larger_model, _name, _least))
 
 
 @gate(

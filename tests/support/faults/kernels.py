@@ -1,5 +1,8 @@
+from itertools import islice
+
 from faults import after
-from samebits.verify.kernels import calling, comparison, extremes, running, zoo
+from samebits.verify.gates import kernels
+from samebits.verify.kernels import calling, comparison, extremes, planning, running, zoo
 
 
 def only(patch, kept):
@@ -13,12 +16,14 @@ def loose_bounds(patch, name):
 
 
 def unchecked_gradients(patch, name):
-    only(patch, "softmax_backward_without_the_sum")
+    only(patch, "softmax_backward_without_the_sum")  # A sound checker needs one trial for it.
+    after(patch, planning.Planner, "trials", lambda trials, *_: islice(trials, 30))
     patch.setattr(running.Runner, "_check_gradient", lambda *_: None)
 
 
 def unearned_excuse(patch, name):
-    patch.setitem(extremes.OF_VALUES, "rms_norm", ("huge", "large"))
+    patch.setattr(kernels, "_QUICK_OPS", ("neg",))
+    patch.setitem(extremes.OF_VALUES, "neg", ("huge",))
 
 
 def wrong_op(patch, name):

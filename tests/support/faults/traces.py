@@ -22,7 +22,7 @@ def outputs_left_out(patch, name):
 
 def a_setting_that_does_not_reach_the_process(patch, name):
     plain = settings.Setting("plain")
-    patch.setattr(settings, "available", lambda: [plain, replace(plain, hash_seed=1)])
+    patch.setattr(portability, "_settings", lambda _: [plain, replace(plain, hash_seed=1)])
     patch.setattr(portability, "_QUICK", ("optim.sgd",))
     patch.setattr(portability, "_worker", lambda *_: portability.Worker(PYTHONHASHSEED="0"))
 
