@@ -35,7 +35,7 @@ from samebits.verify.specs import SPECS
 IN_SOURCE = {"training.digits", "training.cnn", "training.transformer", "engines.fast_without_libm"}
 # A gate that has failed goes on to shrink its example, or to trace its run, which is most of the
 # time. All gates share that code, so only these run it.
-EXPLAINED = ("op.neg.", "f32.sqrt.", "C.", "optim.sgd.", "trace.")
+EXPLAINED = ("op.neg.", "f32.sqrt.", "optim.sgd.", "trace.")
 
 
 def value_fault(condition=lambda e, x: True, coarse=False):

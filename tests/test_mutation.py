@@ -141,8 +141,8 @@ def mutate(checkout, tmp_path):
 def test_a_run_tells_every_fate_apart_and_resumes(checkout, mutate, tmp_path):
     mark, path = tmp_path / "mark", tmp_path / "results.json"
     before = {file: file.read_bytes() for file in checkout.rglob("*") if file.is_file()}
-    assert mutate("--count=2", "--patience=8").stdout.count("checks, ") == 2
-    done = mutate("--patience=8")
+    assert mutate("--count=2", "--patience=5").stdout.count("checks, ") == 2
+    done = mutate("--patience=5")
     assert (done.returncode, done.stdout.count("checks, ")) == (1, 6), done.stderr
     assert "no mutation" not in done.stdout
     fates = {

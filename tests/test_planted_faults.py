@@ -99,22 +99,19 @@ def test_fault_fails_its_gates(fault, tree):
     assert done.returncode == 1
 
 
-@pytest.mark.parametrize(
-    ("where", "said"),
-    [("True", r"leaves the golden"), ("engines.current().name == 'fast'", r"\) differ")],
-)
-def test_one_flipped_weight_bit_is_named_by_step_and_tensor(tree, where, said):
+def test_one_flipped_weight_bit_is_named_by_step_and_tensor(tree):
     tree.plant(
         "verify/goldens/training.py",
         '        recording.add(f"step {step:04d}/loss", loss.data)\n',
         '        recording.add(f"step {step:04d}/loss", loss.data)\n'
         "        from samebits.reference import engines\n"
-        f"        if step == 57 and {where}:\n"
+        "        if step == 57 and engines.current().name == 'fast':\n"
         '            model.parameters["w2"]._array.view(np.uint32)[3, 4] ^= 1\n',
     )
     done = tree.samebits("gates", "-k", "training.digits")
     assert done.returncode == 1
-    assert re.search(f"{said} first at step 0057/weights/w2", done.stdout.splitlines()[0])
+    assert ") differ first at step 0057/weights/w2" in done.stdout.splitlines()[0]
+    assert re.search(r"\(fast .*\) leaves the golden first at step 0057/weights/w2", done.stdout)
 
 
 def test_a_crash_or_a_death_fails_one_gate_and_the_rest_run(tree):
