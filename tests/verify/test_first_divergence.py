@@ -119,8 +119,6 @@ def {function}() -> Recording:
 def test_the_gate_names_the_step_and_op(tree, model, threads, who):
     fault = _CHANGED_RECIPE.format(function=f"train_{model}", threads=threads)
     tree.plant("verify/goldens/networks.py", f"def train_{model}() -> Recording:\n", fault)
-    # The soft engine would take most of the time, and has no part in finding the place.
-    tree.plant("verify/goldens/runs.py", '("soft", 1, "1")', '("fast", 1, "1")')
     done = tree.samebits("gates", "-k", f"training.{model}")
     assert (done.returncode, verdicts(done)) == (1, {f"training.{model}": "FAIL"})
     (gate,) = json.loads((tree.folder / "reports" / "gates.json").read_text())["gates"]

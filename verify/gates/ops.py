@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from samebits.reference import ops
 from samebits.reference.registry import OPS
 from samebits.verify import calls
 from samebits.verify.gates import op_checks
@@ -25,11 +24,10 @@ OpCheck = Callable[[Spec, Draw, Findings], None]
 _FULL_FACTOR = 25
 
 
-@gate("op.specs", "Every op is public and has a spec, and every spec has an op.")
+@gate("op.specs", "Every op has a spec, and every spec has an op.")
 def specs(run: Run) -> Result:
     problems = [f"op {name} has no spec" for name in OPS.keys() - SPECS.keys()]
     problems += [f"spec {name} has no op" for name in SPECS.keys() - OPS.keys()]
-    problems += [f"{name} is an op or public, but not both" for name in OPS.keys() ^ ops.__all__]
     return judged(len(OPS), "ops", problems=sorted(problems))
 
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,8 @@ def _kind(results: list[Result]) -> str:
     return "SETTINGS" if set(map(family, results)) == {"Scripts"} else "TESTS"
 
 
-def render(results: list[Result], tally: Tally, run: dict[str, Any]) -> str:
+@cache
+def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
         autoescape=True,
@@ -46,25 +48,33 @@ def render(results: list[Result], tally: Tally, run: dict[str, Any]) -> str:
     )
     templates.filters |= {"figure": figure, "excess": _excess}
     templates.globals["charts"] = charts
+    return templates
+
+
+def render(results: list[Result], tally: Tally, run: dict[str, Any]) -> str:
     by_verdict = {verdict: [r for r in results if r.verdict is verdict] for verdict in Verdict}
     families = defaultdict(list)
     for result in by_verdict[Verdict.PASS]:
         families[family(result)].append(result)
     script = (_HERE / "filter.js").read_text(encoding="utf-8")
-    return templates.get_template("page.html").render(
-        run=run,
-        tally=tally,
-        kind=_kind(results),
-        failures=by_verdict[Verdict.FAIL],
-        not_run=by_verdict[Verdict.NOT_RUN],
-        families=families,
-        results=results,
-        inexact=[
-            result
-            for result in results
-            if result.name.endswith(".twin") and charts.has_errors(result.ulps)
-        ],
-        sweeps=[result for result in results if is_gate(result) and "swept" in result.facts],
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(
+            run=run,
+            tally=tally,
+            kind=_kind(results),
+            failures=by_verdict[Verdict.FAIL],
+            not_run=by_verdict[Verdict.NOT_RUN],
+            families=families,
+            results=results,
+            inexact=[
+                result
+                for result in results
+                if result.name.endswith(".twin") and charts.has_errors(result.ulps)
+            ],
+            sweeps=[result for result in results if is_gate(result) and "swept" in result.facts],
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
     )
