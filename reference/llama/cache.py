@@ -39,7 +39,7 @@ class Cache:
     def _grow(self, layer: int, filled: int, needed: int) -> None:
         old = self._layers[layer]
         _, heads, capacity, features = old.shape
-        capacity = min(max(needed, 2 * capacity, _FIRST_CAPACITY), self._context)
+        capacity = max(needed, min(max(2 * capacity, _FIRST_CAPACITY), self._context))
         new = np.empty((2, heads, capacity, features), FLOAT32)
         new[:, :, :filled] = old[:, :, :filled]
         self._layers[layer] = new

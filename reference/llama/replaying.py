@@ -33,10 +33,9 @@ class _Step:
         self, e: Engine, config: Config, weights: dict[str, Array], held: list[Array]
     ) -> None:
         self._config, self._held, self._replay = config, held, Replay(e.threads)
-        self._embedding, self._x = (
-            weights["token_embd.weight"],
-            np.empty((1, config.width), FLOAT32),
-        )
+        self._settings, self._parts = _made_from(e, config, weights, held)
+        self._embedding = weights["token_embd.weight"]
+        self._x = np.empty((1, config.width), FLOAT32)
         self._position, self._key_counts = np.zeros(1, INT64), list[Array]()
         self._tables = [table.copy() for table in self._tables_now(e)]
         self._scale = attending.factor_for(e, held[0], None)
@@ -44,6 +43,12 @@ class _Step:
         ops = SimpleNamespace(**{name: partial(_result, name, self._replay) for name in names})
         x = through_layers(ops, config, weights, self._x, self._turned, self._attend)
         self._logits: Array = to_logits(config, weights, x, ops)
+
+    def is_for(
+        self, e: Engine, config: Config, weights: dict[str, Array], held: list[Array]
+    ) -> bool:
+        settings, parts = _made_from(e, config, weights, held)
+        return settings == self._settings and all(map(is_, parts, self._parts))
 
     def _tables_now(self, e: Engine) -> tuple[Array, Array, Array]:
         settings = rope_settings(self._config)
@@ -76,12 +81,19 @@ class _Step:
         return self._logits.copy()
 
 
+def _made_from(
+    e: Engine, config: Config, weights: dict[str, Array], held: list[Array]
+) -> tuple[list[object], list[object]]:
+    """What must stay equal for a step to serve again, and what must stay the same objects."""
+    return [e.threads, *weights], [config, *weights.values(), *held]
+
+
 def _result(name: str, e: Replay, *arguments: Any) -> Any:
     return OPS[name].recipe(e, *arguments)[0]
 
 
 # Not an attribute of the cache: a copy of a step would still point into the original's arrays.
-_steps: WeakKeyDictionary[Cache, tuple[list[object], int, _Step]] = WeakKeyDictionary()
+_steps: WeakKeyDictionary[Cache, _Step] = WeakKeyDictionary()
 
 
 def _can_replay(config: Config, weights: dict[str, Array], held: list[Array]) -> bool:
@@ -103,9 +115,10 @@ def next_logits(model: Llama, cache: Cache, token: int, position: int) -> Array 
         return None
     weights = {name: tensor._array for name, tensor in model.parameters.items()}
     held = [cache.with_room(layer, position, position + 1) for layer in range(config.layers)]
-    parts, known = [config, *weights.values(), *held], _steps.get(cache)
-    if not (known and known[1] == e.threads and all(map(is_, known[0], parts))):
+    step = _steps.get(cache)
+    if step is None or not step.is_for(e, config, weights, held):
+        _steps.pop(cache, None)  # It would keep replaced weights and an outgrown cache alive.
         if not _can_replay(config, weights, held):
             return None
-        known = _steps[cache] = parts, e.threads, _Step(e, config, weights, held)
-    return known[2](e, token, position)
+        step = _steps[cache] = _Step(e, config, weights, held)
+    return step(e, token, position)

@@ -4,6 +4,7 @@ import copy
 import gc
 import os
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ import pytest
 from samebits.reference import Tensor, engine, hooks, llama, ops, optim
 from samebits.reference.engines.fast.replay import Replay
 from samebits.reference.llama import replaying, tiny
+from samebits.reference.native import crew
 from samebits.verify import calls
 
 
@@ -63,6 +65,66 @@ def test_changed_weights_count_at_the_next_step():
     assert_next_step_is_right(model, decoder)
     model.parameters["output_norm.weight"] = Tensor(np.tile(norm.data, 2))[::2]
     assert_next_step_is_right(model, decoder)
+
+
+def test_weights_that_swap_names_in_place_count_at_the_next_step():
+    model = llama.fixture(0)
+    decoder, names = stepped(model), list(model.parameters)
+    gate, up = (names.index(f"blk.1.ffn_{name}.weight") for name in ("gate", "up"))
+    names[gate], names[up] = names[up], names[gate]
+    model.parameters = dict(zip(names, model.parameters.values(), strict=True))
+    assert_next_step_is_right(model, decoder)
+
+
+def test_a_step_that_cannot_be_replayed_lets_the_old_weights_go():
+    model = llama.fixture(0)
+    decoder, old = stepped(model), weakref.ref(model.parameters["output_norm.weight"]._array)
+    model.parameters["output_norm.weight"] = Tensor(np.tile(old(), 2))[::2]
+    decoder.step()
+    gc.collect()
+    assert old() is None
+
+
+@pytest.mark.parametrize("name", ["fast", "soft"])
+def test_the_cache_follows_a_context_that_was_lengthened(name):
+    model = tiny.varied(replace(tiny.config(), context=4), 0)
+    with engine(name):
+        decoder = stepped(model)
+        model.config = replace(model.config, context=8)
+        for _ in range(2):
+            assert_next_step_is_right(model, decoder)
+
+
+@pytest.mark.parametrize("has_crew", [True, False])
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {
+            "vocabulary": 4,
+            "width": 1,
+            "hidden": 1,
+            "heads": 1,
+            "key_heads": 1,
+            "head_width": 2,
+            "tied": True,
+        },
+        {
+            "width": 17,
+            "hidden": 9,
+            "heads": 14,
+            "key_heads": 2,
+            "head_width": 18,
+            "rope_factors": (3,) * 9,
+        },
+    ],
+)
+def test_odd_sizes_have_the_soft_engines_bits(sizes, has_crew, monkeypatch):
+    monkeypatch.setattr(crew, "IS_AVAILABLE", has_crew and crew.IS_AVAILABLE)
+    model = tiny.varied(replace(tiny.config(), **sizes), 0)
+    with engine("fast", 3), calls.eager_threads():
+        decoder = stepped(model, 33)
+    with engine("soft"):
+        assert decoder.logits.tobytes() == model.logits(decoder.tokens[:-1])[-1].tobytes()
 
 
 def test_a_weight_of_another_shape_gets_the_ops_error():
