@@ -21,16 +21,16 @@ from samebits.reference.engines.fast.heads import (
     gradient_heads,
 )
 from samebits.reference.engines.fast.thin import FEW_ROWS
+from samebits.reference.f32.formats import INFINITY
 from samebits.reference.native.memory import Array
 
-_EXPONENT = 0x7F80_0000
 _FMAS_PER_NANOSECOND = 16
 
 
 def serves(q: Array, k: Array, v: Array, mask: Any, causal: bool, scale: Array, *_: Any) -> bool:
     """The rest is left to the recipe. A hidden term times an infinite scale would not be zero."""
     is_plain = q.size > 0 and v.size > 0 and max(q.shape[-1], v.shape[-1]) <= MATMUL_BLOCK
-    return is_plain and int(scale.view(np.uint32)) & _EXPONENT != _EXPONENT
+    return is_plain and int(scale.view(np.uint32)) & INFINITY != INFINITY
 
 
 def _operand(x: Array, batch: tuple[int, ...]) -> tuple[Any, ...]:

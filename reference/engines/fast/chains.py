@@ -13,12 +13,13 @@ from samebits.reference.engines.base import MATMUL_BLOCK
 from samebits.reference.engines.fast import scalars, thin
 from samebits.reference.engines.fast.matmul import multiply_band, pack
 from samebits.reference.engines.fast.tile import COLUMNS, ROWS, Matrix
+from samebits.reference.f32.formats import INFINITY, SIGN
 from samebits.reference.native.compiler import inline, routine
 from samebits.reference.native.instructions import bit_length, canonical, float_bits
 from samebits.reference.native.memory import Floats, Longs
 
 HIDDEN = np.float32(-0.0)
-_HIDDEN_BITS, _EXPONENT = 0x8000_0000, 0x7F80_0000
+_HIDDEN_BITS = SIGN
 _ZERO = np.float32(0)
 _DEPTH = 256  # Terms taken at once.
 
@@ -62,8 +63,8 @@ def packed(room: Floats, b: Matrix, depth: int, n: int) -> Packed:
     pack(room, (b[0], b[2], b[1]), n, depth)
     largest = np.int32(0)
     for i in range(padded(n) * depth):
-        largest = max(largest, np.int32(float_bits(room[i]) & _EXPONENT))
-    return Packed(room, depth, bool(largest != _EXPONENT))
+        largest = max(largest, np.int32(float_bits(room[i]) & INFINITY))
+    return Packed(room, depth, bool(largest != INFINITY))
 
 
 @routine

@@ -30,6 +30,7 @@ from samebits.reference.engines.fast.windows import (
     spread_out,
     take_back,
 )
+from samebits.reference.f32.formats import INFINITY
 from samebits.reference.native.compiler import builtin, inline
 from samebits.reference.native.instructions import FLOAT, INT64, canonical, splat
 from samebits.reference.native.kernel import Kernel
@@ -37,7 +38,6 @@ from samebits.reference.native.memory import Array, Floats, Longs
 from samebits.reference.native.transposing import contiguous
 
 _CHAINS = 4  # Vectors of taps whose chains run side by side.
-_EXPONENT = 0x7F80_0000
 
 
 @inline
@@ -142,7 +142,7 @@ def serves(shapes: Any, *_: Any) -> bool:
 
 def serves_input(shapes: Any, g: Array, weight: Array) -> bool:
     """A zero between the grid's rows must stay zero, when a weight multiplies it."""
-    return serves(shapes) and bool((weight.view(np.uint32) & _EXPONENT != _EXPONENT).all())
+    return serves(shapes) and bool((weight.view(np.uint32) & INFINITY != INFINITY).all())
 
 
 def _run(e: FastEngine, kernel: Kernel, shapes: Any, x: Array, weight: Array, y: Array) -> Array:

@@ -14,6 +14,7 @@ from samebits.reference.engines.fast.matmul import COLUMN_BLOCK, multiply_band, 
 from samebits.reference.engines.fast.reduce import max_block
 from samebits.reference.engines.fast.thin import FEW_ROWS
 from samebits.reference.engines.fast.tile import COLUMNS, ROWS, Matrix
+from samebits.reference.f32.formats import INFINITY, SIGN
 from samebits.reference.native.compiler import inline, routine
 from samebits.reference.native.instructions import (
     address_of,
@@ -28,7 +29,7 @@ from samebits.reference.native.memory import Floats, Longs
 
 QUERIES = 48  # In a block: whole tiles on every host.
 
-_MINUS_INFINITY = 0xFF80_0000
+_MINUS_INFINITY = SIGN | INFINITY
 NO_MASK, _BOOL_MASK, _FLOAT_MASK = 0, 1, 4  # The size of its elements.
 
 _spans = stack(Longs, 3 * QUERIES)
@@ -48,7 +49,7 @@ class Job(NamedTuple):
 
 
 class _Sight(NamedTuple):
-    """One query sees `count` of the keys from `first` to `last`."""
+    """One query sees `visible` of the keys from `first` to `last`."""
 
     first: int
     last: int

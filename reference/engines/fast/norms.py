@@ -17,6 +17,7 @@ from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.engines.fast.reduce import COLUMN_BLOCK, fetch, flip_negative, sum_of_eight
 from samebits.reference.engines.fast.rows import dot, summed
 from samebits.reference.f32 import functions as soft
+from samebits.reference.f32.formats import ONE, SIGN
 from samebits.reference.native.compiler import inline, routine
 from samebits.reference.native.instructions import (
     bits_float,
@@ -36,7 +37,7 @@ SPAN = 256  # Columns of the weight's gradient that are summed together.
 _LEAST_WIDTH = 16  # With narrower pieces the primitives are faster: they vectorise across rows.
 _TOGETHER = 1024  # Elements of short rows that are measured side by side.
 _ZERO = Float(0)
-_ONE_BITS, _NEGATIVE_ZERO_BITS = 0x3F80_0000, 0x8000_0000  # A weight and a bias that do nothing.
+_ONE_BITS, _NEGATIVE_ZERO_BITS = ONE, SIGN  # A weight and a bias that do nothing.
 
 _products = stack(Floats, COLUMN_BLOCK * SPAN)
 
