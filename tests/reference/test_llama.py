@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from trees import python
 
-from samebits.reference import Tensor, llama, ops, random
+from samebits.reference import Tensor, llama, random
 from samebits.reference.llama import container, tiny
 from samebits.reference.llama.sampling import Sampler
 from samebits.reference.llama.tokenizer import BYTE, NORMAL, SPACE, UNUSED, USER_DEFINED
@@ -86,7 +86,7 @@ def test_a_failed_batch_moves_no_decoder(model):
 def test_an_interrupted_step_can_be_taken_again(model, monkeypatch):
     broken, whole = (llama.Decoder(model, [1, 5, 9], temperature=1) for _ in range(2))
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(ops, "silu", lambda x: sys.exit())
+        patch.setattr(Sampler, "choose", lambda *_: sys.exit())
         broken.step()
     assert [broken.step() for _ in range(4)] == [whole.step() for _ in range(4)]
     assert digest(broken.logits) == digest(whole.logits)

@@ -3,7 +3,15 @@ import numpy as np
 from faults import after, flipped
 from samebits.reference import ops
 from samebits.reference.engines.fast import norms, rows, sharing
-from samebits.reference.llama import cache, container, decoding, sampling, storage, tokenizer
+from samebits.reference.llama import (
+    cache,
+    container,
+    decoding,
+    replaying,
+    sampling,
+    storage,
+    tokenizer,
+)
 from samebits.reference.registry import OPS
 from samebits.verify.bench import timings
 
@@ -33,6 +41,7 @@ def ties_go_last(patch, name):
 
 
 def one_bit_of_silu(patch, name):
+    patch.setattr(replaying, "next_logits", lambda *_: None)  # Its recipes see no values.
     after(patch, OPS["silu"], "recipe", lambda traced, *_: (flipped(traced[0]), traced[1]))
 
 
