@@ -1,6 +1,7 @@
 """`samebits run SCRIPT` beside `python SCRIPT`."""
 
 import py_compile
+import re
 import signal
 import sys
 import zipapp
@@ -120,6 +121,7 @@ def test_a_caller_of_main_keeps_its_process(tmp_path, capfd):
     [
         ([], "give the SCRIPT"),
         (["absent.py"], "no such file"),
+        (["python", "a.py"], "without the interpreter"),
         (["."], "no __main__.py"),
         (["--allow-inexact", "a.py"], "needs --exact"),
     ],
@@ -133,6 +135,27 @@ def test_bad_usage(command, line, cause, tmp_path, monkeypatch, capsys):
 def test_allow_nonfinite_needs_an_audit(capsys):
     assert cli.main(["run", "--allow-nonfinite", __file__]) == 2
     assert "needs --audit" in capsys.readouterr().err
+
+
+def test_a_script_in_the_place_of_the_trace_is_named(capsys):
+    assert cli.main(["run", "--record", "a.py"]) == 2
+    assert "a.py is the FILE of --record" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("line", "noted"),
+    [
+        ("run a.py --exact", ["--exact"]),
+        ("run a.py --record=t --audit", ["--record", "--audit"]),
+        ("run --exact a.py --exact --exactly -- --audit", []),
+        ("matrix a.py --exact --audit", ["--exact"]),
+    ],
+)
+def test_our_flags_after_the_script_are_noted(line, noted, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.py").write_text("pass")
+    cli.main(line.split())
+    assert re.findall(r"note: (\S+) goes to the script", capsys.readouterr().err) == noted
 
 
 @pytest.mark.parametrize(("trace", "cause"), [("a.py", "overwrite"), (".", "cannot write")])

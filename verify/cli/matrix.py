@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from samebits.verify.cli.run import add_script, checked_script, require_torch
+from samebits.verify.cli.run import add_script, checked_script, note_late_flags, require_torch
 from samebits.verify.cli.usage import UsageError, add_processes, add_report, require_writable, say
 
 HELP = "run a PyTorch script with other threads, instruction sets and BLAS paths, and compare"
@@ -59,6 +59,7 @@ def run(
     timeout: float | None,
 ) -> int:
     script = checked_script(script, exact, allow_inexact)
+    note_late_flags("matrix", script, exact=exact)
     require_torch()
     from samebits.reference.native.pool import available_cores
     from samebits.verify import report as reporting

@@ -1,6 +1,7 @@
 """`samebits run`."""
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
@@ -30,12 +31,23 @@ def checked_script(script: list[str], exact: bool, allow_inexact: bool) -> list[
         raise UsageError("give the SCRIPT to run")
     path = Path(script[0])
     if not script[0] or not path.exists():
-        raise UsageError(f"cannot open {script[0]!r}: there is no such file")
+        hint = "; give the script without the interpreter" * (script[0] in ("python", "python3"))
+        raise UsageError(f"cannot open {script[0]!r}: there is no such file{hint}")
     if not os.access(path, os.R_OK):
         raise UsageError(f"cannot open {script[0]!r}: it may not be read")
     if path.is_dir() and not any(path.glob("__main__.py*")):
         raise UsageError(f"cannot run {script[0]!r}: it is a folder with no __main__.py")
     return script
+
+
+def note_late_flags(command: str, script: list[str], **flags: object) -> None:
+    """A script that ignores its arguments would pass for exact, recorded or audited."""
+    words = itertools.takewhile(lambda word: word != "--", script[1:])
+    given = {word.partition("=")[0] for word in words}
+    for flag in (f"--{name}" for name, value in flags.items() if not value):
+        if flag in given:
+            text = f"{flag} goes to the script; for samebits to take it, put it before {script[0]}"
+            print(f"samebits {command}: note: {text}", file=sys.stderr, flush=True)
 
 
 def require_torch() -> None:
@@ -75,7 +87,10 @@ def run(
 ) -> int:
     if allow_nonfinite and not audit:
         raise UsageError("--allow-nonfinite needs --audit")
+    if record and not script:
+        raise UsageError(f"give the SCRIPT to run; {record} is the FILE of --record")
     script = checked_script(script, exact, allow_inexact)
+    note_late_flags("run", script, exact=exact, record=record, audit=audit)
     if exact or record or audit:
         require_torch()
     if record:
