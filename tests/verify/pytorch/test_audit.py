@@ -54,6 +54,16 @@ def test_stock_passes(name, dtype):
     assert_all_checked(report)
 
 
+def test_only_a_wrong_element_is_said_to_miss_its_bound():
+    x = torch.tensor([3.0])
+    with audit() as right:
+        x.sqrt()
+    with replacing(aten.sqrt.default, lambda x: x / 2), audit() as wrong:
+        x.sqrt()
+    assert "is 1.73205078, within " in str(right)
+    assert "is 1.5, not within " in str(wrong)
+
+
 def results_to_spoil(op, named, returned):
     """All that an op gives, but for what no later op reads."""
     found, name = [*tensors_in(returned)], family(op)

@@ -32,7 +32,7 @@ class Element:
     def __str__(self) -> str:
         return (
             f"{self.result}{list(self.index)} is {self.got:.9g}, "
-            f"not {self.expected:.9g} within {self.bound:.3g}"
+            f"{'' if self.share <= 1 else 'not '}within {self.bound:.3g} of {self.expected:.9g}"
         )
 
 
