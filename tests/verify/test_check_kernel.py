@@ -206,7 +206,8 @@ def test_a_definition_in_mpmath():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"op": "softmx"}, "softmax"),
+        ({"op": "softmx"}, "did you mean softmax"),
+        ({"op": "swiglu"}, "The ops are abs, adam, .* give a Definition"),
         ({"function": 3}, "callable"),
         ({"function": lambda: 0}, "must take 1 arrays"),
         ({"function": lambda x, block: 0}, "requires block"),

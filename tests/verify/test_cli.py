@@ -59,7 +59,10 @@ def test_a_missing_oracle_is_not_run_and_fails_only_a_strict_run(tmp_path):
         (["sweep", "exp", "--shards", "3:3"], "FIRST:STOP"),
         (["testfloat", "f64_add"], "choose from f32_add"),
         (["testfloat", "-rodd", "f32_add"], "-rodd"),
-        (["bench", "-k", "nothing"], "no row matches"),
+        (
+            ["bench", "-k", "cross_entropy"],
+            "no row matches 'cross_entropy'; the nearest are cross-entropy",
+        ),
     ],
 )
 def test_bad_usage_is_status_2(arguments, message, capsys):

@@ -12,6 +12,7 @@ from samebits.verify.cli.usage import (
     as_usage_errors,
     positive,
     require_writable,
+    unknown,
 )
 
 HELP = "time samebits beside NumPy and PyTorch, or time decoding"
@@ -81,7 +82,7 @@ def _beside_peers(pattern: str | None, counts: list[int] | None, report: Path) -
     chosen = select(pattern, [name for name, _ in known])
     rows = [(name, measure) for name, measure in known if name in chosen]
     if not rows:
-        raise UsageError(f"no row matches {pattern!r}")
+        raise unknown("row matches", pattern or "", dict(known))
     require_writable(report)
     agreed, entries, facts = True, [], table.circumstances()
     with Terminal() as terminal:

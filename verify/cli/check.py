@@ -49,7 +49,7 @@ def _table(text: str) -> Any:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = functools.partial(parser.add_argument, default=argparse.SUPPRESS)
     parser.add_argument("target", metavar="MODULE:FUNCTION", help="or FILE.py:FUNCTION")
-    add("--op", required=True, help="an op's name, or MODULE:NAME of a Definition")
+    add("--op", required=True, help="an op such as softmax, or MODULE:NAME of a Definition")
     add("--framework", choices=["numpy", "torch"], help="(default: torch if the module imports it)")
     add("--dtype", help="float32 (the default), bfloat16 or float16")
     add("--device", help="where torch's tensors go")

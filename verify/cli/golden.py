@@ -12,7 +12,7 @@ HELP = "check or regenerate the built-in goldens"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "check never writes; update records what two independent runs agree on"
     parser.add_argument("action", choices=["check", "update"], help=text)
-    text = "goldens by name; * works (default: all but sweeps and downloads)"
+    text = "such as training.digits or 'op.*' (default: all but sweeps and downloads)"
     parser.add_argument("names", metavar="NAME", nargs="*", default=[], help=text)
 
 

@@ -104,8 +104,11 @@ def _subject(op: Any) -> Subject:
     if not isinstance(name, str):
         raise TypeError(f"op must be a name or a Definition, got {type(op).__name__}")
     if name not in SUBJECTS:
-        near = difflib.get_close_matches(name, SUBJECTS, cutoff=0.5) or sorted(SUBJECTS)
-        raise ValueError(f"there is no op {name!r}; did you mean one of {', '.join(near)}?")
+        near = difflib.get_close_matches(name.lower(), SUBJECTS, n=1, cutoff=0.7)
+        raise ValueError(
+            f"there is no op {name!r}{f'; did you mean {near[0]}?' if near else '.'} "
+            f"The ops are {', '.join(sorted(SUBJECTS))}. For any other, give a Definition"
+        )
     return SUBJECTS[name]
 
 
