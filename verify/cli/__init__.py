@@ -32,23 +32,23 @@ _COMMANDS = {
 }
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
         prog="samebits",
         description="Proves ML numerics, bit by bit.",
         epilog="Exit status: 0 passed, 1 failed, 2 bad usage or input.",
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=metadata.version("samebits"))
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    top.add_argument("--version", action="version", version=metadata.version("samebits"))
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
         texts = {"help": module.HELP, "description": module.HELP}
         module.add_arguments(commands.add_parser(name, allow_abbrev=False, **texts))
-    return parser
+    return top
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = vars(_parser().parse_args(argv))
+    options = vars(parser().parse_args(argv))
     command = options.pop("command")
     try:
         status: int = _COMMANDS[command].run(**options)
