@@ -20,6 +20,7 @@ for _module in (
     "changed_tensors",
     "gradcheck_power",
     "graph",
+    "graph_files",
     "catalog",
     "packed_moments",
     "optimizers",

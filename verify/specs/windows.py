@@ -68,7 +68,7 @@ def _geometry(draw: Draw, pooling: bool) -> tuple[Shape, dict[str, Any]]:
             random.choice([1, 1, 2, 3]),
             1 + draw.chance(0.3),
         )
-        pad = random.randint(0, taps // 2 if pooling else 2)
+        pad = random.randint(0, taps // 2) if pooling else random.choice([0, 1, 2, 2, 3, 5])
         sides.append(
             max((taps - 1) * gap + 1 - (0 if pooling else 2 * pad), 1) + random.randint(0, room)
         )

@@ -2,7 +2,7 @@ from faults import after, flipped
 from samebits.reference.catalog import schedules, selection
 from samebits.reference.engines.fast import matmul, probability
 from samebits.reference.engines.fast.rows import BLOCK
-from samebits.reference.graph import execution, options, planning
+from samebits.reference.graph import document, execution, options, planning
 
 
 def after_setup(change):
@@ -32,6 +32,10 @@ def swapped_operands(patch, name):
 
 def floats_saved_short(patch, name):
     after(patch, options, "decode", lambda x, *_: x * (1 - 2**-20) if type(x) is float else x)
+
+
+def unknown_keys_passed_over(patch, name):
+    patch.setattr(document, "_require_keys", lambda *_: None)
 
 
 def ops_speak_too(patch, name):
@@ -79,6 +83,7 @@ FAULTS = {
     "graph.eager": after_setup(lambda run: setattr(run, "_times", WhenItRuns())),
     "graph.torch": swapped_operands,
     "graph.ops": floats_saved_short,
+    "graph.files": unknown_keys_passed_over,
     "graph.trace": ops_speak_too,
     "graph.depth": nothing_freed,
     "catalog.selection": too_many_blocks,
