@@ -18,6 +18,7 @@ from faults import (
 )
 
 from samebits.reference import f32, random
+from samebits.reference.engines.fast import attention
 from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.engines.soft import SoftEngine
 from samebits.reference.f32 import text
@@ -108,6 +109,10 @@ def fast_fault(*methods):
     return plant
 
 
+def too_little_room(patch, name):
+    patch.setattr(attention, "room_for_once", lambda keys, features, values: keys)
+
+
 def numpy_in_the_soft_engine(patch, name):
     patch.setattr(SoftEngine, "div", lambda self, a, b: np.asarray(a / b))
 
@@ -138,6 +143,7 @@ FAULTS = {
     "function.*": fast_fault("map", "cast"),
     "engines.arithmetic": fast_fault("map"),
     "engines.casts": fast_fault("cast"),
+    "engines.room": too_little_room,
     "engines.sum": fast_fault("sum_middle"),
     "engines.matmul": fast_fault("fma_chain"),
     "engines.soft_is_integer": numpy_in_the_soft_engine,

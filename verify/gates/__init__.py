@@ -14,6 +14,7 @@ for _module in (
     "soft_text",
     "functions",
     "engines",
+    "room",
     "ops",
     "composites",
     "autograd",

@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from samebits.reference import Tensor, ops
+from samebits.reference import Tensor, no_grad, ops
 from samebits.reference.native.memory import Array
 from samebits.verify.gates.findings import Findings
 from samebits.verify.gates.gate import Run, gate
@@ -102,4 +102,23 @@ def accumulation(run: Run) -> Result:
         whole = rows.T @ (2 * np.maximum(rows @ w, 0) + 1)
         got = _accumulated(w.astype(np.float32), np.split(rows.astype(np.float32), cuts))
         findings.same_bits(f"integers, cuts {cuts}", got, whole.astype(np.float32))
+    return findings.result("gradients")
+
+
+def _outside_the_tape(x: Tensor) -> Tensor:
+    with no_grad():
+        with no_grad():
+            square = x * x
+        return square * x
+
+
+@gate("autograd.no_grad", "No gradient flows through no_grad or detach, and recording resumes.")
+def cuts(run: Run) -> Result:
+    findings, rng = Findings(), run.generator()
+    for _ in range(run.size(3, 100)):
+        values = rng.integers(1, 50, 5).astype(np.float32)  # Small enough that nothing rounds.
+        for cube in _outside_the_tape, lambda x: (x * x * x).detach():
+            x = Tensor(values, requires_grad=True)
+            (cube(x) * x).sum().backward()
+            findings.same_bits(f"at {values}", np.asarray(x.grad), values * values * values)
     return findings.result("gradients")

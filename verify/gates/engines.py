@@ -85,6 +85,7 @@ def _edge_shapes(run: Run) -> Iterator[tuple[int, int, int]]:
         yield 7, matmul.DEPTH_BLOCK + step, matmul.COLUMN_BLOCK + step
         yield matmul.ROW_BLOCK + step, 9, 17
     yield 13, 2 * 4096 + 300, 19
+    yield 7, 130, 4 * matmul.COLUMN_BLOCK + 9  # A thread takes several pieces of columns.
     yield matmul.ROW_BLOCK + 7, matmul.DEPTH_BLOCK + 3, run.size(5, 2 * matmul.COLUMN_BLOCK + 5)
     for m, k, n in run.generator().integers(1, run.size(60, 400), (run.size(5, 40), 3)).tolist():
         yield m, k, n

@@ -72,12 +72,12 @@ def split_by_engine(
         if kernel.count == 2 + len(arguments):
             kernel(start, stop, *arguments)
         else:
-            kernel(start, stop, *arguments, _zeros(room))
+            kernel(start, stop, *arguments, own_zeros(room))
 
     e.share(work, length, nanoseconds)
 
 
-def _zeros(count: int) -> Array:
+def own_zeros(count: int) -> Array:
     memory = crew.scratch() if count <= crew.SCRATCH_SIZE else aligned_floats(count)
     if count:
         memory[:count] = 0

@@ -34,8 +34,11 @@ def floats_saved_short(patch, name):
     after(patch, options, "decode", lambda x, *_: x * (1 - 2**-20) if type(x) is float else x)
 
 
-def unknown_keys_passed_over(patch, name):
-    patch.setattr(document, "_require_keys", lambda *_: None)
+def newer_files_accepted(patch, name):
+    loads = document.loads
+    patch.setattr(
+        document, "loads", lambda text: loads(text.replace(b'"version": 2', b'"version": 1'))
+    )
 
 
 def ops_speak_too(patch, name):
@@ -83,7 +86,7 @@ FAULTS = {
     "graph.eager": after_setup(lambda run: setattr(run, "_times", WhenItRuns())),
     "graph.torch": swapped_operands,
     "graph.ops": floats_saved_short,
-    "graph.files": unknown_keys_passed_over,
+    "graph.files": newer_files_accepted,
     "graph.trace": ops_speak_too,
     "graph.depth": nothing_freed,
     "catalog.selection": too_many_blocks,

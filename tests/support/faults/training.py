@@ -14,6 +14,10 @@ def wrong_rate(patch, name):
     patch.setattr(Optimizer, "lr", property(lambda self: 0.011, lambda self, _: None))
 
 
+def always_recording(patch, name):
+    patch.setattr(tape, "is_recording", lambda: True)
+
+
 def fast_update_drifts(patch, name):
     def drift(_, engine, formula, p, *rest):
         p[...] = flipped(p)
@@ -116,6 +120,7 @@ def weights_loaded_before_the_checks(patch, name):
 
 FAULTS = {
     "autograd.order": reversed_fan_in,
+    "autograd.no_grad": always_recording,
     "autograd.depth": short_gradient,
     "autograd.accumulation": earlier_gradient_dropped,
     "autograd.changed_tensors": detach_forgets_the_version,
