@@ -1,5 +1,6 @@
 """Correct rounding: the quick gates that stand between two sweeps."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -83,6 +84,32 @@ for _name in SUBJECTS:
         f"function.{_name}.spread",
         f"On both engines, {_name} is correctly rounded on special inputs and across its range.",
     )(partial(_spread, _name))
+
+
+def _near_quarter_turns(count: int) -> Array:
+    """For each exponent, the `count` significands nearest to k * pi/2, by continued fractions."""
+    found = []
+    for exponent in range(-23, 105):
+        with mp.workprec(400):
+            rest, denominators = mp.frac(mp.ldexp(2 / mp.pi, exponent)), [0, 1]
+            while denominators[-1] < 1 << 24:
+                denominators.append(int(1 / rest) * denominators[-1] + denominators[-2])
+                rest = mp.frac(1 / rest)
+        found += [math.ldexp(q, exponent) for q in denominators[1:-1][-count:]]
+    return np.array([*found, *(-x for x in found)], np.float32).view(np.uint32)
+
+
+def _cancelling(name: str, run: Run) -> Result:
+    comparison = _Comparison(name)
+    comparison.add_from_mpmath([_near_quarter_turns(run.size(3, 40))])
+    return comparison.result("inputs on both engines")
+
+
+for _name in ("sin", "cos"):
+    gate(
+        f"function.{_name}.reduction",
+        f"{_name} is right nearest to the multiples of pi/2, where its reduction cancels most.",
+    )(partial(_cancelling, _name))
 
 
 @gate("function.pow.exact", "pow is right where its exact result is representable or a tie.")

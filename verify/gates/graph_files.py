@@ -22,6 +22,7 @@ def _spoiled(data: dict[str, Any]) -> Iterator[tuple[Any, str]]:
     """Each document, and what its refusal must say."""
     nodes, edges, constants = data["nodes"], data["edges"], data["constants"]
     yield [data], "not marked"
+    value: Any
     for key, value, cause in (
         ("format", "samebits.golden", "not marked"),
         *(("version", version, "not a positive integer") for version in (0, True, "1")),

@@ -50,7 +50,10 @@ def parsing(run: Run) -> Result:
     return judged(5 * len(texts), "cases", [Measure("wrong", len(problems), "==", 0)], problems)
 
 
-@gate("f32.to_decimal.numpy", "Decimals are the shortest, as NumPy's are; they and hex read back.")
+@gate(
+    "f32.to_decimal.numpy",
+    "Decimals have NumPy's digits and repr's layout; they and hex read back.",
+)
 def printing(run: Run) -> Result:
     powers_of_two = [field << 23 for field in range(1, 255)]
     every, problems = powers_of_two + _finite_patterns(run, run.size(1500, 200_000)), []
@@ -58,6 +61,8 @@ def printing(run: Run) -> Result:
         decimal, hexadecimal, value = f32.to_decimal(bits), f32.to_hex(bits), _as_float(bits)
         shortest = Decimal(np.format_float_scientific(value, unique=True))
         exact = Decimal(decimal) == shortest and float.fromhex(hexadecimal) == float(value)
+        # Nine digits come back from binary64 as they were, so `repr` shows the layout.
+        exact = exact and decimal == repr(float(shortest))
         if not exact or not f32.parse(decimal) == f32.parse(hexadecimal) == bits:
             problems.append(f"{bits:#x} is {shortest}, not {decimal} and {hexadecimal}")
     return judged(len(every), "values", [Measure("wrong", len(problems), "==", 0)], problems)
