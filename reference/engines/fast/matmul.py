@@ -127,6 +127,8 @@ def multiply_band(
         target, step = (c + j, stride) if whole else (edge, COLUMNS)
         if a[2] == 1:  # With a constant stride, the tile needs no arithmetic for addresses.
             tile.multiply(rows, depth, a[0], a[1], 1, b, target, step, resume)
+        elif a[1] == 1 and a[2] == ROWS and rows == ROWS:  # A packed band.
+            tile.multiply(ROWS, depth, a[0], 1, ROWS, b, target, step, resume)
         else:
             tile.multiply(rows, depth, a[0], a[1], a[2], b, target, step, resume)
         if not whole:
