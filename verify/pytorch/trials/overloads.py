@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_leaves
 
+from samebits.reference.native.fpmode import in_default_mode
 from samebits.verify.digests import digest
 from samebits.verify.goldens.store import Recording
 from samebits.verify.pytorch import interception
@@ -145,7 +146,8 @@ def calls() -> dict[Overload, list[Call]]:
 def recording() -> Recording:
     """For each op, one digest of all that the calls of its forms give."""
     digests: dict[str, list[str]] = {}
-    made = calls()
+    # PyTorch derives some arguments before it dispatches, in the caller's rounding mode.
+    made = in_default_mode(calls)
     with exact():
         for op, found in made.items():
             digests.setdefault(base_name(op), []).extend(digest(c.run()) for c in found)
