@@ -13,7 +13,7 @@ from samebits.reference.dtypes import INT64
 from samebits.reference.engines.base import SIGNATURES
 from samebits.reference.engines.fast import loops, matmul, sharing
 from samebits.reference.engines.fast.engine import FastEngine
-from samebits.reference.engines.fast.sharing import as_words, call_with, relay
+from samebits.reference.engines.fast.sharing import as_words, call_with, relay, unnested
 from samebits.reference.native import crew
 from samebits.reference.native.kernel import Kernel
 from samebits.reference.native.memory import Array, Longs, address
@@ -40,7 +40,7 @@ class Replay(FastEngine):
         self._kept: list[Any] = []  # All that the calls point to.
 
     def _words(self, arguments: tuple[Any, ...]) -> Array:
-        flat = tuple([as_words(x) if type(x) is tuple else x for x in arguments])
+        flat = unnested(arguments)
         self._kept += arguments, flat
         return as_words(flat)
 

@@ -46,6 +46,11 @@ def as_words(values: tuple[Any, ...]) -> Array:
     return np.array([address(x) if type(x) is np.ndarray else x for x in values], LONG)
 
 
+def unnested(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """With an array of words for each inner tuple, since a kernel's entry reads only one level."""
+    return tuple([as_words(x) if type(x) is tuple else x for x in arguments])
+
+
 @singledispatch
 def split(
     e: FastEngine, kernel: Kernel, length: int, nanoseconds: int, *arguments: Any, room: int = 0
@@ -59,7 +64,7 @@ def split(
     if threads == 1 or room > crew.SCRATCH_SIZE:
         split_by_engine(e, kernel, length, nanoseconds, *arguments, room=room)
     else:
-        words = tuple([as_words(x) if type(x) is tuple else x for x in arguments])
+        words = unnested(arguments)
         crew.split(relay, length, threads, kernel.code.address, words, len(words), room, 0)
 
 
