@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -23,6 +23,13 @@ class _LoopPlan(NamedTuple):
     table: Array
     size: int
     transposed: list[int]  # Inputs that are faster to copy first than to gather.
+
+
+class Prepared(NamedTuple):
+    shape: broadcast.Shape  # Of the output, which is contiguous.
+    inputs: int
+    # `run(operands, threads)` takes the inputs, the output and the constants, or their addresses.
+    run: Callable[[tuple[object, ...], int], None]
 
 
 class Loop:
@@ -103,11 +110,26 @@ class Loop:
             outputs = [np.empty(shape, dtype) for dtype in results]
         if size:
             operands[self._input_count : self._input_count] = outputs
-            threads = parallel.worthwhile(threads, size * self._picoseconds // 1000)
-            parallel.split(
-                broadcast.walk, size, threads, self.kernel.code.address, table, tuple(operands)
-            )
+            self._walk(table, size, tuple(operands), threads)
         return outputs
+
+    def prepared(self, operands: Sequence[Array], result: np.dtype[Any]) -> Prepared | None:
+        """The loop, of one output, for other operands with the same layouts.
+
+        None if such operands need more than one compiled call.
+        """
+        layouts = tuple([(a.shape, a.strides, a.itemsize) for a in operands])
+        shape, table, size, transposed = self._plan(layouts, result)
+        if transposed or not size:
+            return None
+        return Prepared(shape, self._input_count, partial(self._walk, table, size))
+
+    def _walk(self, table: Array, size: int, operands: tuple[object, ...], threads: int) -> None:
+        if threads == 1:
+            broadcast.walk(0, size, self.kernel.code.address, table, operands)
+        else:
+            threads = parallel.worthwhile(threads, size * self._picoseconds // 1000)
+            parallel.split(broadcast.walk, size, threads, self.kernel.code.address, table, operands)
 
 
 def _samples(dtypes: Sequence[DTypeLike]) -> tuple[Array, ...]:

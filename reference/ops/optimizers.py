@@ -8,6 +8,7 @@ bits of both sets, so neither can replace the other. docs/recipes.md has them si
 
 import decimal
 import math
+from typing import NamedTuple
 
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import Engine, formula
@@ -128,6 +129,34 @@ def torch_adam(
     is_decoupled: bool,
 ) -> tuple[Array | None, ...]:
     """Overwrites and returns p, m, v and, for AMSGrad, `peak`: the largest v so far."""
+    rate, root = lr / _bias_correction(e, beta1, step), math.sqrt(_bias_correction(e, beta2, step))
+    settings = AdamSettings(lr, beta1, beta2, eps, weight_decay, is_decoupled)
+    torch_adam_corrected(e, settings, rate, root, p, g, m, v, peak)
+    return p, m, v, peak
+
+
+class AdamSettings(NamedTuple):
+    lr: float
+    beta1: float
+    beta2: float
+    eps: float
+    weight_decay: float
+    is_decoupled: bool
+
+
+def torch_adam_corrected(
+    e: Engine,
+    settings: AdamSettings,
+    rate: float,
+    root: float,
+    p: Array,
+    g: Array,
+    m: Array,
+    v: Array,
+    peak: Array | None = None,
+) -> None:
+    """`torch_adam`, given lr / (1 - beta1**step) and the square root of 1 - beta2**step."""
+    lr, beta1, beta2, eps, weight_decay, is_decoupled = settings
     if is_decoupled:
         keep = 1 - lr * weight_decay
     else:
@@ -135,10 +164,8 @@ def torch_adam(
     e.update(_torch_moments, m, v, g, *map(e.constant, (1 - beta1, beta2, 1 - beta2)))
     if peak is not None:
         peak[...] = e.maximum(peak, v)
-    rate, root = lr / _bias_correction(e, beta1, step), math.sqrt(_bias_correction(e, beta2, step))
     constants = map(e.constant, (keep, root, eps, rate))
     e.update(_torch_adam_move, p, m, v if peak is None else peak, *constants)
-    return p, m, v, peak
 
 
 @internal

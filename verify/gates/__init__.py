@@ -52,6 +52,7 @@ _MODULES = (
     "exact.ops",
     "exact.kinds",
     "exact.guards",
+    "exact.shortcuts",
     "exact.training",
     "exact.programs",
     "distributed.training",

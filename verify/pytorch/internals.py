@@ -7,6 +7,7 @@ the user everything that is missing, but only once they call a tool that needs s
 
 import operator
 import pkgutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -148,6 +149,45 @@ _find("torch.autograd:_engine_run_backward", "exact")
 def wrap_backward(wrapper: Callable[..., Any]) -> None:
     """Wrap the one function through which both `backward` and `autograd.grad` pass."""
     patching.wrap(torch.autograd, "_engine_run_backward", wrapper)
+
+
+_find("torch.optim.adam:_single_tensor_adam", "exact")
+_FUNCTIONS: object = _find(
+    "torch:_VF", "exact"
+)  # Where `torch.nn` finds the recurrent layers' ops.
+_register_builtin: Callable[[object, str], None]
+_register_builtin = _find("torch.jit._builtins:_register_builtin", "exact")
+_is_in_functorch: Callable[[], bool] = _find("torch._C:_are_functorch_transforms_active", "exact")
+_saved_tensor_hooks: Callable[[bool], object]
+_saved_tensor_hooks = _find("torch._C._autograd:_top_saved_tensors_default_hooks", "exact")
+_find("torch.autograd.forward_ad:_current_level", "exact")
+will_run: Callable[[Node], bool] = _find("torch._C:_will_engine_execute_node", "exact")
+_find("torch._C:_FunctionBase._set_sequence_nr", "exact")
+
+
+def wrap_unfused_adam(wrapper: Callable[..., Any]) -> None:
+    patching.wrap(sys.modules["torch.optim.adam"], "_single_tensor_adam", wrapper)
+
+
+@contextmanager
+def layer_op_replaced(name: str, function: Callable[..., Any]) -> Iterator[None]:
+    """Have `torch.nn` call the function for that aten op. TorchScript still compiles the op."""
+    _register_builtin(function, f"aten::{name}")
+    setattr(_FUNCTIONS, name, function)
+    try:
+        yield
+    finally:
+        delattr(_FUNCTIONS, name)
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func`, forward-mode autograd or hooks on saved tensors are at work."""
+    has_tangents = torch.autograd.forward_ad._current_level >= 0
+    return _is_in_functorch() or has_tangents or _saved_tensor_hooks(True) is not None
+
+
+def set_node_number(node: Any, number: int) -> None:
+    node._set_sequence_nr(number)
 
 
 def is_python_kernel(op: OpOverload, key: DispatchKey) -> bool:

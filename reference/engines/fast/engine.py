@@ -17,6 +17,7 @@ from samebits.reference.engines.fast import indexing, kernels64, loops, matmul, 
 from samebits.reference.engines.fusion import FusedKernels
 from samebits.reference.engines.procedures import Procedure
 from samebits.reference.native import parallel, pool
+from samebits.reference.native.elementwise import Prepared
 from samebits.reference.native.kernel import Kernel
 from samebits.reference.native.memory import Array
 
@@ -84,6 +85,16 @@ class FastEngine(Engine):
     ) -> list[Array]:
         loop = loops.formula_loop(formula, tuple([x.dtype for x in operands]), self.dtype, in_place)
         return loop(operands, [self.dtype] * formula.results, self.threads)
+
+    def prepared(
+        self, work: Formula | str, operands: tuple[Array, ...], in_place: bool
+    ) -> Prepared | None:
+        """A formula or a primitive as one compiled call, for operands with these layouts."""
+        if isinstance(work, Formula):
+            loop = loops.formula_loop(work, tuple([x.dtype for x in operands]), FLOAT32, in_place)
+            return loop.prepared(operands, FLOAT32)
+        # A function rereads the inputs that it could not decide, so it must not overwrite them.
+        return None if in_place else loops.primitive_loop(work).prepared(operands, FLOAT32)
 
     def call(self, procedure: Procedure, items: int, steps: int, *arguments: Array | int) -> None:
         kernel, operands = procedure.bound(loops.SCALARS[self.dtype], arguments)

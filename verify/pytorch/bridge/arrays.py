@@ -1,10 +1,10 @@
 """Views tensors as NumPy arrays and back, on the same memory, and converts their dtypes."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import lru_cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,9 +14,13 @@ from samebits.reference import engines
 from samebits.reference.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, FORMATS, INT32, INT64, DType
 from samebits.reference.engines import complex_numbers
 from samebits.reference.engines.complex_numbers import PART_DTYPES
+from samebits.reference.engines.fast.engine import FastEngine
+from samebits.reference.native.fpmode import in_default_mode
 from samebits.reference.native.memory import Array
 from samebits.verify.pytorch.bridge.refusals import NOT_ON_COMPLEX, Refusal
 from samebits.verify.pytorch.internals import is_zero_tensor
+
+R = TypeVar("R")
 
 _NAMES = """
     float32 float16 bfloat16 float64 complex64 complex128 bool int8 int16 int32 int64 uint8 uint16
@@ -30,9 +34,11 @@ FLOATS = frozenset([torch.float64, torch.float32, torch.float16, torch.bfloat16]
 _FIRST_ADDRESS = 8
 _MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(_FIRST_ADDRESS))
 
+_fast_engine = cache(FastEngine)
+
 
 @lru_cache(maxsize=4096)
-def _in_bytes(strides: tuple[int, ...], size: int) -> tuple[int, ...]:
+def in_bytes(strides: tuple[int, ...], size: int) -> tuple[int, ...]:
     return tuple([stride * size for stride in strides])
 
 
@@ -41,13 +47,24 @@ def view(tensor: Tensor) -> Array:
     dtype, shape = DTYPES[tensor.dtype], tensor.shape
     if 0 in shape:
         return np.empty(shape, dtype)
-    strides = _in_bytes(tensor.stride(), dtype.itemsize)
+    strides = in_bytes(tensor.stride(), dtype.itemsize)
     return np.ndarray(shape, dtype, _MEMORY, tensor.data_ptr() - _FIRST_ADDRESS, strides)
 
 
 def _is_lazy(tensor: Tensor) -> bool:
     """Whether its values are the negations or the conjugates of those in its memory."""
     return tensor.is_neg() or tensor.is_conj()
+
+
+def is_plain_float32(tensor: Tensor) -> bool:
+    """Whether compiled code may read the tensor's float32 values straight from its address."""
+    return (
+        tensor.dtype is torch.float32
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_neg() or is_zero_tensor(tensor))
+        and not tensor.data_ptr() % 4
+    )
 
 
 def values(tensor: Tensor) -> Array:
@@ -101,6 +118,13 @@ def real(value: Tensor | float | None) -> Any:
     if e.dtype not in PART_DTYPES:
         raise Refusal(NOT_ON_COMPLEX)
     return converted(array, e.dtype)
+
+
+def on_torch_threads(function: Callable[..., R], *arguments: object) -> R:
+    """Call it in the default floating-point mode, with no more threads than PyTorch may use."""
+    if engines.current().threads <= (threads := torch.get_num_threads()):
+        return in_default_mode(function, *arguments)
+    return engines.call_on(_fast_engine(threads), in_default_mode, function, *arguments)
 
 
 def computing_in(dtype: DType) -> AbstractContextManager[None]:

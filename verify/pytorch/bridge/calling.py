@@ -3,7 +3,7 @@
 import inspect
 import math
 import typing
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from samebits.verify.pytorch.bridge import arrays, dry_run, passing
 from samebits.verify.pytorch.bridge.dry_run import TensorLayout
 from samebits.verify.pytorch.bridge.mapping import Deferred, Mapping
 from samebits.verify.pytorch.bridge.refusals import NOT_ON_COMPLEX, Refusal
+from samebits.verify.pytorch.bridge.small_dry_run import shrunk_layouts
 from samebits.verify.pytorch.dispatch.schemas import (
     Args,
     Keywords,
@@ -46,13 +47,22 @@ class Adapter(NamedTuple):
     parameters: list[_Parameter]
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     """What all calls with the same shapes, strides, dtypes and options have in common."""
 
     adapter: Adapter
     layouts: list[TensorLayout | None]
     order: tuple[int, ...] | None  # Pointwise operands are transposed to the result's memory order.
     dtype: DType | None  # That of the engine that it runs on, unless that is float32.
+
+    def arguments(self, named: Keywords) -> list[Any]:
+        """The call's arguments, converted for the mapping."""
+        named["result"], named["results"] = self.layouts[0], self.layouts
+        arguments = [
+            named.get(name, default) if convert is None else convert(named.get(name, default))
+            for name, convert, default in self.adapter.parameters
+        ]
+        return arguments if self.order is None else [_reordered(x, self.order) for x in arguments]
 
 
 def _conversion(hint: object) -> Callable[[Any], object] | None:
@@ -81,12 +91,23 @@ class MappedOp:
         self._adapter, self._on_complex = adapter, on_complex
         self._mapping, self._schema = adapter.mapping, schema(op)
         self._is_pointwise = torch.Tag.pointwise in op.tags
+        can_shrink = self._is_pointwise and not self._mapping.depends_on_values
+        self.quick_layouts = self._mapping.layouts or (shrunk_layouts if can_shrink else None)
         self._passes_integers = base_name(op) in passing.ON_INTEGERS
         self._targets = [_written_argument(op, result) for result in schema(op).returns]
-        self._plans: dict[Hashable, _Plan | None] = {}
+        self._plans: dict[Hashable, Plan | None] = {}
 
     def __call__(self, op: Overload, args: Args, kwargs: Keywords) -> Any:
         named = self._schema.named(args, kwargs)
+        if (plan := self.plan(op, args, kwargs, named)) is None:
+            return op(*args, **kwargs)
+        if plan.dtype is None:
+            return self._compute(plan, named)
+        with arrays.computing_in(plan.dtype):
+            return self._compute(plan, named)
+
+    def plan(self, op: Overload, args: Args, kwargs: Keywords, named: Keywords) -> Plan | None:
+        """None if the call cannot round, so that stock PyTorch may run it."""
         # A pointwise op's numbers, such as a learning rate, may change at every call.
         shapes = dry_run.signature([*args, *kwargs.values()], not self._is_pointwise)
         key = shapes, *kwargs, torch.get_default_dtype()
@@ -94,21 +115,15 @@ class MappedOp:
         if (plan := self._plans.get(key, self)) is self or self._mapping.depends_on_values:
             if len(self._plans) >= _PLANS_KEPT:
                 self._plans.clear()
-            plan = self._plans[key] = self._plan(op, args, kwargs, named)
-        if not isinstance(plan, _Plan):
-            return op(*args, **kwargs)
-        if plan.dtype is None:
-            return self._compute(plan, named)
-        with arrays.computing_in(plan.dtype):
-            return self._compute(plan, named)
+            plan = self._plans[key] = self._new_plan(op, args, kwargs, named)
+        return plan if isinstance(plan, Plan) else None
 
-    def _plan(self, op: Overload, args: Args, kwargs: Keywords, named: Keywords) -> _Plan | None:
-        """Check the call and plan it. None if it cannot round, so that stock PyTorch may run it."""
+    def _new_plan(self, op: Overload, args: Args, kwargs: Keywords, named: Keywords) -> Plan | None:
         inputs = list(tensors_in(named))
         if passing.holds_no_values(inputs, named):
             return None
         passing.require_plain(inputs, named)
-        layouts = self._mapping.layouts(*args, **kwargs) if self._mapping.layouts else None
+        layouts = self.quick_layouts(op, args, kwargs) if self.quick_layouts else None
         layouts = layouts or dry_run.result_layouts(op, args, kwargs)
         results = [layout for layout in layouts if layout is not None]
         if self._passes_integers and all(passing.is_integer(x.dtype) for x in inputs + results):
@@ -124,7 +139,7 @@ class MappedOp:
             raise Refusal(NOT_ON_COMPLEX)
         order = results[0].memory_order() if self._is_pointwise else None
         dtype = None if adapter.mapping.any_dtype else _engine_dtype(dtypes, is_complex)
-        return _Plan(adapter, layouts, order, dtype)
+        return Plan(adapter, layouts, order, dtype)
 
     def _is_complex(self, named: Keywords, results: list[TensorLayout]) -> bool:
         """A pointwise op on real numbers stays real, even if its `out=` is complex."""
@@ -135,14 +150,8 @@ class MappedOp:
             or (not self._is_pointwise and any(result.dtype.is_complex for result in results))
         )
 
-    def _compute(self, plan: _Plan, named: Keywords) -> Any:
-        named["result"], named["results"] = plan.layouts[0], plan.layouts
-        arguments = [
-            named.get(name, default) if convert is None else convert(named.get(name, default))
-            for name, convert, default in plan.adapter.parameters
-        ]
-        if plan.order is not None:
-            arguments = [_reordered(value, plan.order) for value in arguments]
+    def _compute(self, plan: Plan, named: Keywords) -> Any:
+        arguments = plan.arguments(named)
         results = plan.adapter.mapping.function(*arguments)
         results = list(results) if type(results) is tuple else [results]
         taken = [value for value in arguments if type(value) is np.ndarray]
@@ -153,8 +162,9 @@ class MappedOp:
             elif layout is None or result is None:
                 delivered.append(layout.empty() if layout and 0 in layout.shape else None)
             else:
-                taken.append(array := self._finished(result, layout, plan.order))
-                delivered.append(_as_tensor(array, layout, taken[:-1]))
+                array = self._finished(result, layout, plan.order)
+                delivered.append(_as_tensor(array, layout, taken))
+                taken.append(array)
         return delivered[0] if len(delivered) == 1 else tuple(delivered)
 
     def _write(
@@ -178,7 +188,7 @@ class MappedOp:
         dtype = arrays.DTYPES[layout.dtype]
         if array.dtype != dtype and not self._mapping.any_dtype:
             _require_same_kind(array.dtype, layout.dtype)
-        shape = layout.shape if order is None else tuple([layout.shape[axis] for axis in order])
+        shape = layout.shape_in(order)
         if array.shape != shape:
             fits = array.size == math.prod(shape)
             array = array.reshape(shape) if fits else np.broadcast_to(array, shape)
@@ -217,10 +227,14 @@ def _reordered(value: Any, order: tuple[int, ...]) -> Any:
     return value[(None,) * (len(order) - value.ndim)].transpose(order)
 
 
+def _overlaps(array: Array, others: Iterable[Array]) -> bool:
+    return any(np.may_share_memory(array, other) for other in others)
+
+
 def _as_tensor(array: Array, layout: TensorLayout, taken: list[Array]) -> Tensor:
     """Wrap the array. It is copied if it has other strides, or overlaps an array of `taken`."""
-    if array.flags.writeable and not any(np.may_share_memory(array, other) for other in taken):
-        strides = tuple([stride * array.itemsize for stride in layout.strides])
+    if array.flags.writeable and not _overlaps(array, taken):
+        strides = arrays.in_bytes(layout.strides, array.itemsize)
         if array.strides == strides:
             return arrays.wrapped(array)
         if all(
@@ -236,12 +250,14 @@ def _as_tensor(array: Array, layout: TensorLayout, taken: list[Array]) -> Tensor
 
 def _ran_in_place(work: Deferred, target: Tensor, order: tuple[int, ...] | None) -> bool:
     """Run the formula straight into the target, if that is its first operand and no other."""
+    if isinstance(work.formula, str):
+        return False
     own = arrays.view(target) if order is None else _reordered(arrays.view(target), order)
     count = len(work.operands) - work.formula.constants
     first, others, constants = work.operands[0], work.operands[1:count], work.operands[count:]
     e = engines.current()
     is_first = own.dtype == e.dtype and own.flags.carray and _is_same_view(first, own)
-    if not is_first or any(np.may_share_memory(own, x) for x in (*others, *constants)):
+    if not is_first or _overlaps(own, work.operands[1:]):
         return False
     broadcast = [x if x.shape == own.shape else _broadcast(x, own.shape) for x in others]
     e.update(work.formula, own, *broadcast, *constants)

@@ -2,14 +2,15 @@
 
 The first call with each set of shapes and options also runs on stock PyTorch, and only the layout
 of its results is kept. That dry run checks the arguments too, with PyTorch's own errors. Meta
-tensors would spare the arithmetic, but their strides and errors are not always the CPU's.
+tensors would spare the arithmetic, but their strides and errors are not always the CPU's, so
+`small_dry_run` does that instead.
 """
 
 import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -39,12 +40,18 @@ class TensorLayout(NamedTuple):
         arrays.make_resizable(out, math.prod(self.shape))
         out.resize_(self.shape).as_strided_(self.shape, self.strides)
 
+    def shape_in(self, order: tuple[int, ...] | None) -> tuple[int, ...]:
+        return self.shape if order is None else tuple([self.shape[axis] for axis in order])
+
     def memory_order(self) -> tuple[int, ...] | None:
         """The axes from the outermost in memory to the innermost. None if they are in order."""
         long = [stride for stride, n in zip(self.strides, self.shape, strict=True) if n > 1]
         if long == sorted(long, reverse=True):
             return None
         return tuple(sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis]))
+
+
+Layouts: TypeAlias = list[TensorLayout | None]  # Of each result of a call.
 
 
 def signature(value: Any, with_numbers: bool) -> object:
@@ -59,7 +66,7 @@ def signature(value: Any, with_numbers: bool) -> object:
     return type(value), value
 
 
-def result_layouts(op: Overload, args: Args, kwargs: Keywords) -> list[TensorLayout | None]:
+def result_layouts(op: Overload, args: Args, kwargs: Keywords) -> Layouts:
     """The layout of each result. No argument is changed, and no random number is used up."""
     names, written = schema(op).names, schema(op).written
     args = tuple([_copy(a) if n in written else a for n, a in zip(names, args, strict=False)])

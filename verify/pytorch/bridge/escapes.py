@@ -17,6 +17,7 @@ from samebits.verify.common.escaping import printable
 from samebits.verify.common.patching import wrap
 from samebits.verify.pytorch import internals
 from samebits.verify.pytorch.bridge.allowance import Allowance
+from samebits.verify.pytorch.bridge.shortcuts import adam, layers
 from samebits.verify.pytorch.dispatch import callers, interception, switches
 from samebits.verify.pytorch.dispatch.interception import Block, is_exact
 from samebits.verify.pytorch.monitoring import children
@@ -53,6 +54,7 @@ def guarded(block: Block, allow_inexact: Allowance, exact: _Entry) -> Iterator[N
             # Compiled and fused code would compute without dispatching a single op.
             switches.EAGER.held(),
             switches.UNOPTIMIZED_SCRIPTS.held(),
+            layers.WHOLE_LAYERS.held(),
         ):
             yield
     finally:
@@ -79,6 +81,7 @@ def _warn_of_thread() -> None:
 def _install() -> None:
     wrap(ThreadPoolExecutor, "submit", _submit)
     internals.wrap_backward(_run_backward)
+    adam.install()
     for kind in (torch.jit.ScriptFunction, torch.ScriptMethod):
         wrap(kind, "__call__", _call_script)
     capability = torch.backends.cpu.get_cpu_capability

@@ -24,13 +24,14 @@ import numpy as np
 from torch import Tensor
 
 from samebits.reference import engines
-from samebits.reference.engines.base import Formula
+from samebits.reference.dtypes import FLOAT32
+from samebits.reference.engines.base import SIGNATURES, Formula
 from samebits.reference.engines.complex_numbers import ComplexEngine
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.op import OPS, Op
 from samebits.reference.tape import Vjp
 from samebits.verify.pytorch.bridge import arrays
-from samebits.verify.pytorch.bridge.dry_run import TensorLayout
+from samebits.verify.pytorch.bridge.dry_run import Layouts
 from samebits.verify.pytorch.bridge.refusals import Refusal
 from samebits.verify.pytorch.dispatch.schemas import Args, Keywords, Overload, Proceed
 
@@ -57,12 +58,19 @@ Dims: TypeAlias = int | list[int] | None
 
 
 class Deferred:
-    """A formula that has not run yet. Returning one lets an in-place op work without a copy."""
+    """A formula, or a primitive by its name, that has not run yet.
 
-    def __init__(self, formula: Formula, *operands: Array) -> None:
+    Returning one lets an in-place op work without a copy, and lets `repeats` skip the mapping when
+    the op is called again. So a mapping that returns one must not read the values of its tensors.
+    """
+
+    def __init__(self, formula: Formula | str, *operands: Array) -> None:
         self.formula, self.operands = formula, operands
 
     def run(self) -> Array:
+        if isinstance(self.formula, str):
+            result: Array = getattr(engines.current(), self.formula)(*self.operands)
+            return result
         return engines.current().run(self.formula, *self.operands)
 
 
@@ -74,8 +82,9 @@ class Mapping(NamedTuple):
     any_dtype: bool = False
     # If its results' shapes or its errors depend on values, every call gets a dry run.
     depends_on_values: bool = False
-    # Works out the results' layouts from the op's arguments, or returns None to ask for a dry run.
-    layouts: Callable[..., list[TensorLayout | None] | None] | None = None
+    # Finds the results' layouts with no full dry run, or returns None to ask for one. An op that
+    # does no arithmetic on its sizes can use `shrunk_layouts`, as every pointwise op does.
+    layouts: Callable[[Overload, Args, Keywords], Layouts | None] | None = None
 
 
 # Takes over a call, with the tensors themselves. Its first argument runs the op's mapping, or
@@ -133,7 +142,8 @@ def maps_recipe(recipe: Op | Formula | Callable[..., Any], *names: str, **traits
         if isinstance(recipe, Formula):
             return Deferred(recipe, *arguments)
         if isinstance(recipe, Op):
-            return recipe(*arguments)
+            is_primitive = recipe.name in SIGNATURES and engines.current().dtype == FLOAT32
+            return Deferred(recipe.name, *arguments) if is_primitive else recipe(*arguments)
         return recipe(engines.current(), *arguments)
 
     positional = inspect.Signature([p.replace(kind=p.POSITIONAL_ONLY) for p in parameters])

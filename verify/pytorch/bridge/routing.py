@@ -7,9 +7,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from samebits.reference import engines
-from samebits.reference.engines.fast.engine import FastEngine
-from samebits.reference.native.fpmode import in_default_mode
 from samebits.verify.pytorch import internals
 from samebits.verify.pytorch.bridge import (
     arrays,
@@ -31,6 +28,7 @@ from samebits.verify.pytorch.bridge.refusals import (
     Refusal,
     SparseRefusal,
 )
+from samebits.verify.pytorch.bridge.repeats import Repeats
 from samebits.verify.pytorch.bridge.sparse.entries import is_sparse
 from samebits.verify.pytorch.dispatch import callers, scaled_products
 from samebits.verify.pytorch.dispatch.interception import stock
@@ -61,6 +59,7 @@ class Route(NamedTuple):
     kind: RouteKind
     # Its first argument computes each of the ops that this one calls in turn.
     run: Callable[[Proceed, Overload, Args, Keywords], Any]
+    repeats: Repeats | None = None
 
 
 def _direct(proceed: Proceed) -> Callable[..., Any]:
@@ -163,8 +162,13 @@ def _complex_adapter(op: Overload) -> calling.Adapter | None:
     return _adapter(op) if own is None else calling.adapter_for(op, own)
 
 
-def _mapped(op: Overload, adapter: calling.Adapter | None) -> Proceed | None:
+def _mapped(op: Overload, adapter: calling.Adapter | None) -> calling.MappedOp | None:
     return None if adapter is None else calling.MappedOp(op, adapter, _complex_adapter(op))
+
+
+@functools.cache
+def mapped_op(op: Overload) -> calling.MappedOp | None:
+    return _mapped(op, _adapter(op))
 
 
 @functools.cache
@@ -185,13 +189,13 @@ def route(op: Overload) -> Route:
         return Route(RouteKind.PASSED, _direct(stock))
     if _listed_as(passing.ON_DISTINCT, op):
         return Route(RouteKind.PASSED, _direct(_on_distinct))
-    mapped = _mapped(op, _adapter(op))
+    mapped = mapped_op(op)
     if name := _listed_as(OVERRIDES, op):
         return Route(
             RouteKind.MAPPED, _direct(functools.partial(OVERRIDES[name], mapped or _unmapped))
         )
     if mapped is not None:
-        return Route(RouteKind.MAPPED, _direct(mapped))
+        return Route(RouteKind.MAPPED, _direct(mapped), Repeats.of(op, mapped))
     if _listed_as(passing.ON_REALS, op):
         on_complex = _mapped(op, _complex_adapter(op)) or _unmapped
         return Route(RouteKind.PASSED, _direct(functools.partial(_on_reals, on_complex)))
@@ -231,9 +235,6 @@ def _is_plain_view(op: Overload) -> bool:
     )
 
 
-_fast_engine = functools.cache(FastEngine)
-
-
 class Bridge:
     """The handler of `exact`. It reports to `note` each op that it lets through, and why."""
 
@@ -243,15 +244,17 @@ class Bridge:
     def __call__(self, below: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
         if _is_plain_view(op):
             return op(*args, **kwargs)
-        engine, threads = engines.current(), torch.get_num_threads()
-        if engine.threads <= threads:
-            return in_default_mode(self.compute, None, op, args, kwargs)
-        return engines.call_on(
-            _fast_engine(threads), in_default_mode, self.compute, None, op, args, kwargs
-        )
+        if (repeats := route(op).repeats) and (result := repeats.run(args, kwargs)) is not None:
+            return result
+        return arrays.on_torch_threads(self._compute, None, op, args, kwargs)
 
     def compute(self, within: Overload | None, op: Overload, args: Args, kwargs: Keywords) -> Any:
         """`within` is the composite op that the user called, if this op is a part of one."""
+        if (repeats := route(op).repeats) and (result := repeats.run(args, kwargs)) is not None:
+            return result
+        return self._compute(within, op, args, kwargs)
+
+    def _compute(self, within: Overload | None, op: Overload, args: Args, kwargs: Keywords) -> Any:
         if safeguards.writes_values(op):
             args = safeguards.without_overlap(op, args, kwargs)
         compute = functools.partial(self.compute, within or op)

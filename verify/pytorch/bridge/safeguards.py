@@ -31,7 +31,7 @@ def writes_values(op: Overload) -> bool:
     return bool(schema(op).written) and not is_view and "_foreach_" not in aten_name(op)
 
 
-def _extent(tensor: Tensor) -> tuple[int, int]:
+def extent(tensor: Tensor) -> tuple[int, int]:
     """The range of addresses that a dense CPU tensor spans. It is empty for any other tensor."""
     if not (
         tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested and tensor.numel()
@@ -48,7 +48,7 @@ def _copied_if_overlapping(target: Tensor, value: object) -> object:
         return [_copied_if_overlapping(target, item) for item in value]
     if not isinstance(value, torch.Tensor) or value is target:
         return value
-    (start, stop), (other_start, other_stop) = _extent(target), _extent(value)
+    (start, stop), (other_start, other_stop) = extent(target), extent(value)
     return value.clone() if start < other_stop and other_start < stop else value
 
 

@@ -92,7 +92,7 @@ class _Mode(internals.TorchDispatchMode):  # type: ignore[misc]
                 raise NotExactError(f"exact() cannot trace {op} at {callers.place()}: {_TRACING}")
         if isinstance(op, internals.HigherOrderOperator):
             return _unknown_higher_order(op, args, kwargs or {})
-        if any(kind.__torch_dispatch__ is not _PLAIN_DISPATCH for kind in types):
+        if types and any(kind.__torch_dispatch__ is not _PLAIN_DISPATCH for kind in types):
             return NotImplemented  # The subclass takes the op apart, and the parts come back here.
         for block in _monitors:
             if block not in self.blocks and block not in open_blocks():
@@ -164,6 +164,27 @@ def open_blocks() -> tuple[Block, ...]:
 def is_exact() -> bool:
     """Whether the reference computes this thread's ops."""
     return any(block.computes for block in open_blocks())
+
+
+def is_unobserved() -> bool:
+    """Whether `exact` is open, and no other block or dispatch mode sees this thread's ops."""
+    if {block.job for block in open_blocks()} != {"exact"}:
+        return False
+    return internals.mode_count() == 1 and internals.innermost_mode() is _local.mode
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Hide this thread's ops from the blocks that only watch."""
+    if (mode := getattr(_local, "mode", None)) is None:
+        yield
+        return
+    blocks = mode.blocks
+    mode.arrange(tuple([block for block in blocks if block.computes]))
+    try:
+        yield
+    finally:
+        mode.arrange(blocks)
 
 
 @contextmanager

@@ -64,8 +64,13 @@ def tensors_in(value: object) -> Iterator[torch.Tensor]:
             yield from tensors_in(item)
 
 
-def called(op: Overload, named: Keywords) -> Any:
-    """Call the op on arguments that are given by name."""
+def as_call(op: Overload, named: Keywords) -> tuple[Args, Keywords]:
+    """Arguments that are given by name, as the op takes them."""
     arguments = schema(op).arguments
-    args = [named[a.name] for a in arguments if not a.kwarg_only]
-    return op(*args, **{a.name: named[a.name] for a in arguments if a.kwarg_only})
+    args = tuple([named[a.name] for a in arguments if not a.kwarg_only])
+    return args, {a.name: named[a.name] for a in arguments if a.kwarg_only}
+
+
+def called(op: Overload, named: Keywords) -> Any:
+    args, kwargs = as_call(op, named)
+    return op(*args, **kwargs)

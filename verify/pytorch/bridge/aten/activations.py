@@ -50,8 +50,8 @@ def _relu(x: Real, /) -> Deferred:
 
 
 @maps("gelu")
-def _gelu(x: Real, /, approximate: str) -> Array:
-    return ops.gelu_tanh(x) if approximate == "tanh" else ops.gelu(x)
+def _gelu(x: Real, /, approximate: str) -> Deferred:
+    return Deferred("gelu_tanh" if approximate == "tanh" else "gelu", x)
 
 
 @maps("gelu_backward")

@@ -6,8 +6,11 @@ from samebits.reference import engines, ops
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.attention import attention_backward, attention_with_logsumexp
 from samebits.verify.pytorch.bridge import arrays
+from samebits.verify.pytorch.bridge.dry_run import Layouts
 from samebits.verify.pytorch.bridge.mapping import Real, Stored, check_arguments, maps
 from samebits.verify.pytorch.bridge.refusals import Refusal
+from samebits.verify.pytorch.bridge.small_dry_run import shrunk_layouts
+from samebits.verify.pytorch.dispatch.schemas import Args, Keywords, Overload, schema
 
 
 def _options(
@@ -31,7 +34,14 @@ def _options(
     return mask, is_causal, scale
 
 
-@maps("_scaled_dot_product_flash_attention_for_cpu")
+def _layouts(op: Overload, args: Args, kwargs: Keywords) -> Layouts | None:
+    """With grouped heads, PyTorch divides one size by another, so the sizes cannot be replaced."""
+    named = schema(op).named(args, kwargs)
+    heads = {named[name].shape[:-2] for name in ("query", "key", "value")}
+    return shrunk_layouts(op, args, kwargs) if len(heads) == 1 else None
+
+
+@maps("_scaled_dot_product_flash_attention_for_cpu", layouts=_layouts)
 def _attention(
     q: Real,
     k: Real,
@@ -46,7 +56,11 @@ def _attention(
     return attention_with_logsumexp(engines.current(), q, k, v, *options)
 
 
-@maps("_scaled_dot_product_flash_attention_for_cpu_backward", ignores=["out", "logsumexp"])
+@maps(
+    "_scaled_dot_product_flash_attention_for_cpu_backward",
+    ignores=["out", "logsumexp"],
+    layouts=_layouts,
+)
 def _attention_backward(
     g: Real,
     q: Real,

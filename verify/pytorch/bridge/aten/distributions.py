@@ -1,17 +1,15 @@
 """Adapters for the samplers behind `torch.distributions`, and for their gradients."""
 
-from typing import Any
-
 import torch
-from torch import Generator, Tensor
+from torch import Generator
 
 from samebits.reference import engines, ops
 from samebits.reference.native.memory import Array
 from samebits.reference.ops import distributions
 from samebits.verify.pytorch.bridge import dry_run
 from samebits.verify.pytorch.bridge.aten.random import draw_seed
-from samebits.verify.pytorch.bridge.dry_run import TensorLayout
 from samebits.verify.pytorch.bridge.mapping import Real, maps, maps_recipe
+from samebits.verify.pytorch.dispatch.schemas import Args, Keywords, Overload
 
 maps_recipe(distributions.standard_gamma_grad, "_standard_gamma_grad")
 maps_recipe(distributions.dirichlet_grad, "_dirichlet_grad")
@@ -34,10 +32,9 @@ def _poisson(rate: Real, /, generator: Generator | None) -> Array:
     return distributions.poisson(engines.current(), rate, draw_seed(generator))
 
 
-def _without_trials(count: Tensor, *args: Any, **kwargs: Any) -> list[TensorLayout | None]:
+def _without_trials(op: Overload, args: Args, kwargs: Keywords) -> dry_run.Layouts:
     """A dry run on counts of 0. On a count of NaN, stock PyTorch would never return."""
-    op = torch.ops.aten.binomial.out if "out" in kwargs else torch.ops.aten.binomial.default
-    return dry_run.result_layouts(op, (torch.zeros_like(count), *args), kwargs)
+    return dry_run.result_layouts(op, (torch.zeros_like(args[0]), *args[1:]), kwargs)
 
 
 @maps("binomial", layouts=_without_trials)

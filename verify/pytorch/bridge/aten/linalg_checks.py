@@ -1,6 +1,5 @@
 """Makes `torch.linalg`'s failures follow from the reference's arithmetic, and not from LAPACK's."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,14 +8,13 @@ import torch
 
 from samebits.reference.native.memory import Array
 from samebits.verify.pytorch.bridge import dry_run
-from samebits.verify.pytorch.bridge.dry_run import TensorLayout
 from samebits.verify.pytorch.bridge.mapping import maps
-from samebits.verify.pytorch.dispatch.schemas import Overload
+from samebits.verify.pytorch.dispatch.schemas import Args, Keywords, Overload
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _layouts_on_identities(op: Overload, *args: Any, **kwargs: Any) -> list[TensorLayout | None]:
+def _layouts_on_identities(op: Overload, args: Args, kwargs: Keywords) -> dry_run.Layouts:
     return dry_run.result_layouts(op, tuple(map(_identities, args)), kwargs)
 
 
@@ -38,8 +36,7 @@ def maps_fallible(name: str, *overloads: str, **traits: Any) -> Callable[[F], F]
 
     def register(function: F) -> F:
         for overload in () if packet is None else overloads or packet.overloads():
-            layouts = functools.partial(_layouts_on_identities, getattr(packet, overload))
-            maps(f"{name}.{overload}", layouts=layouts, **traits)(function)
+            maps(f"{name}.{overload}", layouts=_layouts_on_identities, **traits)(function)
         return function
 
     return register

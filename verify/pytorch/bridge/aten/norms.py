@@ -11,6 +11,7 @@ from samebits.reference.ops import norms_derived as norms
 from samebits.verify.pytorch.bridge import arrays
 from samebits.verify.pytorch.bridge.mapping import Real, check_arguments, maps, vjp_of
 from samebits.verify.pytorch.bridge.refusals import Refusal
+from samebits.verify.pytorch.bridge.small_dry_run import shrunk_layouts
 
 
 def _checked(eps: float) -> float:
@@ -28,7 +29,7 @@ def _as_rows(x: Array, normalized_shape: list[int]) -> Array:
     return x.reshape(rows, math.prod(normalized_shape))
 
 
-@maps("native_layer_norm")
+@maps("native_layer_norm", layouts=shrunk_layouts)
 def _layer_norm(
     x: Real, /, normalized_shape: list[int], weight: Real | None, bias: Real | None, eps: float
 ) -> tuple[Array, Array, Array]:
@@ -37,7 +38,7 @@ def _layer_norm(
     return norms.native_norm(engines.current(), rows, weight, bias, (1,), _checked(eps))
 
 
-@maps("native_layer_norm_backward", ignores=["bias"])
+@maps("native_layer_norm_backward", ignores=["bias"], layouts=shrunk_layouts)
 def _layer_norm_backward(
     g: Real,
     x: Real,
@@ -90,7 +91,12 @@ def _group_norm_backward(
     return norms.group_norm_backward(e, g, x, weight, mean, rstd, group, output_mask)
 
 
-@maps("native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training")
+@maps(
+    "native_batch_norm",
+    "_native_batch_norm_legit",
+    "_native_batch_norm_legit_no_training",
+    layouts=shrunk_layouts,
+)
 def _batch_norm(
     x: Real,
     /,
@@ -131,7 +137,9 @@ def _batch_norm_with_update(
     return *_batch_norm(x, weight, bias, momentum, eps, mean, var, training=True), None
 
 
-@maps("native_batch_norm_backward", "batch_norm_backward", ignores=["reserve"])
+@maps(
+    "native_batch_norm_backward", "batch_norm_backward", ignores=["reserve"], layouts=shrunk_layouts
+)
 def _batch_norm_backward(
     g: Real,
     x: Real,

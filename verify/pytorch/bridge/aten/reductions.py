@@ -9,10 +9,11 @@ from samebits.reference.engines.base import Axes
 from samebits.reference.native.memory import Array
 from samebits.reference.ops import reductions_derived as derived
 from samebits.verify.pytorch.bridge.mapping import Dims, Real, axes_of, maps
+from samebits.verify.pytorch.bridge.small_dry_run import shrunk_layouts
 
 
 def _map_reduction(reduce: Callable[[Array, Axes], Array], *names: str) -> Callable[..., Array]:
-    @maps(*names)
+    @maps(*names, layouts=shrunk_layouts)
     def adapter(x: Real, /, dim: Dims = None) -> Array:
         return reduce(x, axes_of(x, dim))
 
