@@ -14,8 +14,9 @@ from samebits.reference.ops.reductions_moments import (
     Centred,
     Scaled,
     count_of,
-    mean_square,
     scale_for,
+    unscaled_mean,
+    whole_mean,
 )
 from samebits.reference.tape import Vjp
 from samebits.reference.validation import number
@@ -43,7 +44,7 @@ def unit_value(
     return e.mul(e.sub(e.sub(e.mul(x, prescale), rough), fine), inverse)
 
 
-_unit_of = unit_value.function
+_unit_of, _mean_of, _variance_of = (f.function for f in (unit_value, whole_mean, unscaled_mean))
 
 
 def _statistics(e: Engine, x: Array, axes: Axes, is_centred: bool, eps: Array) -> Array:
@@ -266,9 +267,31 @@ def running_stats(
     e: Engine, x: Operand, mean: Operand, var: Operand, momentum: float = 0.1
 ) -> Traced:
     """batch_norm's next (mean, var): moved by `momentum` toward the batch's. No gradient flows."""
+    share, moved = number("momentum", momentum), (mean.copy(), var.copy())
+    numbers = _channel_size(x) - 1, share, in_default_mode(lambda: 1 - share)
+    e.update(_moved_statistics, *moved, *_channel_moments(e, x), *map(e.constant, numbers))
+    return moved, (None, None, None)
+
+
+@replaceable("norm.moments")
+def _channel_moments(e: Engine, x: Array) -> Array:
+    """Each channel's scale, rough and fine mean, and sum of squares, as in `Centred`."""
     rows = Centred(e, x, _all_but_channels(x), e.constant(0))
-    share = number("momentum", momentum)
-    take, keep = e.constant(share), e.constant(in_default_mode(lambda: 1 - share))
-    pairs = (rows.mean(e), mean), (mean_square(e, rows, _channel_size(x) - 1), var)
-    moved = [e.fma(take, new.reshape(old.shape), e.mul(keep, old)) for new, old in pairs]
-    return tuple(moved), (None, None, None)
+    return np.stack([rows.scale, rows.rough, rows.fine, rows.squares]).reshape(4, x.shape[1])
+
+
+@formula(constants=3, results=2)
+def _moved_statistics(
+    e: Engine,
+    mean: Array,
+    var: Array,
+    scale: Array,
+    rough: Array,
+    fine: Array,
+    squares: Array,
+    count: Array,
+    take: Array,
+    keep: Array,
+) -> tuple[Array, Array]:
+    new_mean, new_var = _mean_of(e, scale, rough, fine), _variance_of(e, squares, count, scale)
+    return e.fma(take, new_mean, e.mul(keep, mean)), e.fma(take, new_var, e.mul(keep, var))

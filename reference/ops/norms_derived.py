@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from samebits.reference.engines.base import Axes, Engine, kept_shape
+from samebits.reference.engines.fusion import replaceable
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.norms import affine, input_vjp, normalise, unit_value, weight_vjp
 from samebits.reference.ops.op import internal
@@ -37,12 +38,19 @@ def native_norm(
 
 def _statistics(e: Engine, x: Array, axes: Axes, mean: Array, inverse: Array) -> Array:
     """As `normalise` saves them. At a large offset the mean is too coarse, so it is refined."""
-    mean, inverse = (saved.reshape(kept_shape(x.shape, axes)) for saved in (mean, inverse))
-    fine, ones = e.div(e.sum(e.sub(x, mean), axes), count_of(e, x, axes)), np.ones_like(mean)
-    return np.stack([ones, mean, fine, inverse, ones])
+    saved = np.ones((5, *kept_shape(x.shape, axes)), e.dtype)
+    saved[1], saved[3] = mean.reshape(saved.shape[1:]), inverse.reshape(saved.shape[1:])
+    saved[2] = _mean_left(e, x, axes, saved[1])
+    return saved
+
+
+@replaceable("norm.mean_left")
+def _mean_left(e: Engine, x: Array, axes: Axes, mean: Array) -> Array:
+    return e.div(e.sum(e.sub(x, mean), axes), count_of(e, x, axes))
 
 
 @internal
+@replaceable("norm.gradients")
 def native_norm_backward(
     e: Engine,
     g: Array,

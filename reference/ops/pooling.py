@@ -14,6 +14,7 @@ import numpy as np
 
 from samebits.reference.dtypes import FLOAT32, INT64
 from samebits.reference.engines.base import Engine
+from samebits.reference.engines.fusion import replaceable
 from samebits.reference.engines.windows import Side, Windows
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.indexing import require_within, scattered
@@ -145,6 +146,22 @@ def _outer(combine: np.ufunc, tables: Sequence[Array]) -> Array:
     return functools.reduce(join, tables)
 
 
+def _taken(images: Array, places: Array, filler: Array) -> Array:
+    """The elements of each window, as [images, taps, windows]."""
+    if (places == images.shape[1]).any():
+        images = np.concatenate([images, np.full((len(images), 1), filler)], axis=1)
+    return images.take(places, axis=1)
+
+
+@replaceable("max_pool")
+def _maxima(e: Engine, images: Array, places: Array) -> tuple[Array, Array]:
+    """Each window's maximum, and the place of the first element that has it."""
+    taps = _taken(images, places, e.constant(-np.inf))
+    best = e.max(taps, (1,))
+    winners = (e.same(taps, best) & (places < images.shape[1])).argmax(axis=1)
+    return best[:, 0], places[winners, np.arange(places.shape[1])]
+
+
 class _WindowPlaces:
     """`places` is [taps, windows] of flat positions in an image. Padding is one past its end."""
 
@@ -153,13 +170,6 @@ class _WindowPlaces:
         steps = [axis.places * math.prod(image[a + 1 :]) for a, axis in enumerate(axes)]
         self._is_real = _outer(np.logical_and, [axis.is_real for axis in axes])
         self._places = np.where(self._is_real, _outer(np.add, steps), self._area)
-
-    def _taps(self, x: Array, filler: Array) -> Array:
-        """The elements of each window, as [images, taps, windows]."""
-        images = x.reshape(-1, self._area)
-        if not self._is_real.all():
-            images = np.concatenate([images, np.full((len(images), 1), filler)], axis=1)
-        return images.take(self._places, axis=1)
 
     def _divisors(self, e: Engine, count_include_pad: bool, divisor: int | None) -> Array:
         if divisor:
@@ -170,14 +180,11 @@ class _WindowPlaces:
         return e.cast(np.maximum(counted.sum(axis=0), 1), e.dtype)
 
     def maxima(self, e: Engine, x: Array) -> tuple[Array, Array]:
-        taps = self._taps(x, e.constant(-np.inf))
-        best = e.max(taps, (1,))
-        winners = (e.same(taps, best) & self._is_real).argmax(axis=1)
-        places = self._places[winners, np.arange(self._places.shape[1])]
+        best, places = _maxima(e, x.reshape(-1, self._area), self._places)
         return best.reshape(-1, *self._grid), places.reshape(-1, *self._grid)
 
     def means(self, e: Engine, x: Array, count_include_pad: bool, divisor: int | None) -> Array:
-        totals = e.sum(self._taps(x, e.constant(0)), (1,))
+        totals = e.sum(_taken(x.reshape(-1, self._area), self._places, e.constant(0)), (1,))
         return e.div(totals, self._divisors(e, count_include_pad, divisor)).reshape(-1, *self._grid)
 
     def means_vjp(self, e: Engine, g: Array, count_include_pad: bool, divisor: int | None) -> Array:

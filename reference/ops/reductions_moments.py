@@ -70,15 +70,20 @@ class Centred:
         self.squares = e.sum(e.mul(self.values, self.values), axes)
 
     def mean(self, e: Engine) -> Array:
-        is_infinite = e.equal(e.abs(self.rough), e.constant(np.inf))
-        return e.where(is_infinite, self.rough, e.div(e.add(self.rough, self.fine), self.scale))
+        return e.run(whole_mean, self.scale, self.rough, self.fine)
 
 
 @formula()
-def _unscaled_mean(e: Engine, squares: Array, count: Array, scale: Array) -> Array:
+def whole_mean(e: Engine, scale: Array, rough: Array, fine: Array) -> Array:
+    is_infinite = e.equal(e.abs(rough), e.constant(math.inf))
+    return e.where(is_infinite, rough, e.div(e.add(rough, fine), scale))
+
+
+@formula()
+def unscaled_mean(e: Engine, squares: Array, count: Array, scale: Array) -> Array:
     return e.div(e.div(e.div(squares, count), scale), scale)
 
 
 def mean_square(e: Engine, rows: Scaled | Centred, count: int) -> Array:
     """The sum of squares over `count`, at the original scale."""
-    return e.run(_unscaled_mean, rows.squares, e.constant(count), rows.scale)
+    return e.run(unscaled_mean, rows.squares, e.constant(count), rows.scale)

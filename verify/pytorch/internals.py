@@ -76,6 +76,8 @@ pop_mode: Callable[[], object] = _find(f"{_MODES}:_pop_mode")
 innermost_mode: Callable[[], object] = _find(f"{_MODES}:_get_current_dispatch_mode")
 without_modes: Callable[[], AbstractContextManager[None]]
 without_modes = _find(f"{_MODES}:_disable_current_modes", "exact, record")
+without_dispatch: Callable[[], AbstractContextManager[None]]  # Quicker, and hides subclasses too.
+without_dispatch = _find("torch._C:_DisableTorchDispatch", "exact")
 mode_count: Callable[[], int] = _find("torch._C:_len_torch_dispatch_stack")
 # PyTorch's own modes for fake tensors and for tracing have slots below that stack.
 mode_in_slot: Callable[[object], object] = _find("torch._C:_get_dispatch_mode")

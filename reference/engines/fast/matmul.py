@@ -44,6 +44,7 @@ def _pack_contiguous(target: Floats, matrix: Matrix, size: int, depth: int, widt
 
 @inline
 def _pack_transposed(target: Floats, matrix: Matrix, size: int, depth: int) -> None:
+    """Pack the first `size` columns, a multiple of SQUARE."""
     (source, across, _), width = matrix, tile.columns_for(target)
     for first in range(0, size, SQUARE):
         panel = target + (first // width * width * depth + first % width)
@@ -56,35 +57,47 @@ def _pack_transposed(target: Floats, matrix: Matrix, size: int, depth: int) -> N
 def _pack_rest(
     target: Floats, matrix: Matrix, done: int, size: int, depth: int, width: int
 ) -> None:
-    """Pack the panels from `done` on, an element at a time."""
+    """Pack the columns from `done` on, an element at a time."""
     source, across, along = matrix
-    for first in range(done, size, width):
+    for first in range(done - done % width, size, width):
         panel, corner = target + first * depth, source + first * across
-        for index in range(depth * width if size - first < width else 0):
-            panel[index] = _ZERO
-        for i in range(min(width, size - first)):
+        start, stop = max(done - first, 0), min(width, size - first)
+        if across == 1:
             for k in range(depth):
-                panel[k * width + i] = corner[i * across + k * along]
+                for i in range(start, stop):
+                    panel[k * width + i] = corner[i + k * along]
+        else:
+            for i in range(start, stop):
+                for k in range(depth):
+                    panel[k * width + i] = corner[i * across + k * along]
+
+
+@inline
+def _clear_last_panel(target: Floats, size: int, depth: int, width: int) -> None:
+    last = target + (size - size % width) * depth
+    for index in range(depth * width if size % width else 0):
+        last[index] = _ZERO
 
 
 @routine
 def pack(target: Floats, b: Matrix, n: int, depth: int) -> None:
     """Copy into panels one tile wide, each in the order of k. The last is padded with zeros."""
-    width = tile.columns_for(target)
-    whole = n - n % width
+    width, done = tile.columns_for(target), 0
+    _clear_last_panel(target, n, depth, width)
     if b[1] == 1:
-        _pack_contiguous(target, b, whole, depth, width)
+        done = n - n % width
+        _pack_contiguous(target, b, done, depth, width)
     elif b[2] == 1 and depth >= SQUARE:
-        _pack_transposed(target, b, whole, depth)
-    else:
-        whole = 0
-    _pack_rest(target, b, whole, n, depth, width)
+        done = n - n % SQUARE
+        _pack_transposed(target, b, done, depth)
+    _pack_rest(target, b, done, n, depth, width)
 
 
 @routine
 def _pack_left(target: Floats, a: Matrix, m: int, depth: int) -> None:
     """`pack` for the left operand, in panels of ROWS."""
     whole = m - m % ROWS if a[1] == 1 else 0
+    _clear_last_panel(target, m, depth, ROWS)
     _pack_contiguous(target, a, whole, depth, ROWS)
     _pack_rest(target, a, whole, m, depth, ROWS)
 
@@ -118,13 +131,16 @@ def multiply_band(
     edge, width = tile.spare_like(c), tile.columns_for(c)
     for j in range(0, n, width):
         columns = min(width, n - j)
-        whole = rows == ROWS and columns == width
+        is_half = 2 * columns <= width
+        whole = rows == ROWS and (columns == width or 2 * columns == width)
         if resume and not whole:
             for index in range(ROWS * width):
                 edge[index] = _ZERO
             _copy_rows(edge, width, c + j, stride, rows, columns)
         target, step = (c + j, stride) if whole else (edge, width)
-        if a[2] == 1:  # With a constant stride, the tile needs no arithmetic for addresses.
+        if is_half:
+            tile.multiply_half(rows, depth, a[0], a[1], a[2], b, target, step, resume)
+        elif a[2] == 1:  # With a constant stride, the tile needs no arithmetic for addresses.
             tile.multiply(rows, depth, a[0], a[1], 1, b, target, step, resume)
         elif a[1] == 1 and a[2] == ROWS and rows == ROWS:  # A packed band.
             tile.multiply(ROWS, depth, a[0], 1, ROWS, b, target, step, resume)

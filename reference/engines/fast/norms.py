@@ -5,6 +5,7 @@ piece, and each column has a weight. In batch norm a row is a channel, which has
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -20,7 +21,8 @@ from samebits.reference.engines.fast.reductions import (
     flip_negative,
     sum_of_eight,
 )
-from samebits.reference.engines.fast.rows import dot, summed
+from samebits.reference.engines.fast.rows import PLAIN_COST, dot, launch_rows, summed
+from samebits.reference.engines.fast.windows import copy_run
 from samebits.reference.f32 import functions as soft
 from samebits.reference.f32.formats import ONE, SIGN
 from samebits.reference.native.compiler import inline, routine
@@ -41,9 +43,9 @@ Statistics: TypeAlias = tuple[Float, Float, Float, Float, Float]
 
 STATISTICS = 5
 SPAN = 256  # Columns of the weight's gradient that are summed together.
-_LEAST_WIDTH = 16  # With narrower pieces the primitives are faster: they vectorise across rows.
+_LEAST_WIDTH = 4  # With narrower pieces the primitives are faster: they vectorise across rows.
 _TOGETHER = 1024  # The statistics of short rows are found together, up to this many elements.
-_ZERO = Float(0)
+_ZERO, _ONE = Float(0), Float(1)
 _ONE_BITS, _NEGATIVE_ZERO_BITS = ONE, SIGN  # A weight and a bias that do nothing.
 
 _products = stack(Floats, COLUMN_BLOCK * SPAN)
@@ -148,14 +150,28 @@ def _unit(x: Float, statistics: Statistics) -> Float:
     return (x * prescale - rough - fine) * inverse
 
 
+@inline
+def _copy_pieces(target: Floats, step: int, source: Floats, stride: int, sizes: _Sizes) -> None:
+    if sizes.width == 4:  # A plane of 2 x 2 is common, and a constant count makes it one move.
+        for piece in range(sizes.pieces):
+            copy_floats(target + piece * step, source + piece * stride, 4)
+    else:
+        for piece in range(sizes.pieces):
+            copy_run(target + piece * step, source + piece * stride, sizes.width)
+
+
 @routine
-def _columns(vector: Floats, row: int, sizes: _Sizes, scratch: Floats) -> Floats:
-    """A weight or bias, with an element for each column."""
-    if not sizes.has_weight_by_row:
-        return vector
-    for i in range(sizes.width):
-        scratch[i] = vector[row]
+def _gathered(x: Floats, row: int, sizes: _Sizes, scratch: Floats) -> Floats:
+    """A row in one piece: where it is, or else in the scratch buffer."""
+    if sizes.pieces == 1:
+        return x + row * sizes.width
+    _copy_pieces(scratch, sizes.width, x + row * sizes.width, sizes.rows * sizes.width, sizes)
     return scratch
+
+
+@routine
+def _scatter(y: Floats, row: int, sizes: _Sizes, values: Floats) -> None:
+    _copy_pieces(y + row * sizes.width, sizes.rows * sizes.width, values, sizes.width, sizes)
 
 
 @Kernel
@@ -172,25 +188,78 @@ def normalise_rows(
     scratch: Floats,
 ) -> None:
     sizes = _unpacked(words)
-    pieces, rows, width, _, is_centred = sizes
-    together = max(_TOGETHER // width, 1) if pieces == 1 else 1
+    pieces, rows, width, has_weight_by_row, is_centred = sizes
+    n, together = pieces * width, max(_TOGETHER // width, 1) if pieces == 1 else 1
     for top in range(start, stop, together):
-        x, count = source + top * width, min(together, stop - top)
-        if pieces > 1:
-            x = scratch + 2 * width
-            for piece in range(pieces):
-                copy_floats(x + piece * width, source + (piece * rows + top) * width, width)
-        _find_statistics(
-            x, count, pieces * width, eps[0], is_centred, saved + top, rows, result + top * width
-        )
+        x, count = _gathered(source, top, sizes, scratch), min(together, stop - top)
+        _find_statistics(x, count, n, eps[0], is_centred, saved + top, rows, result + top * width)
         for row in range(top, top + count):
-            statistics = _statistics_of(saved, row, rows)
-            weight = _columns(weights, row, sizes, scratch)
-            bias = _columns(biases, row, sizes, scratch + width)
-            for piece in range(pieces):
-                own, y = x + (row - top + piece) * width, result + (piece * rows + row) * width
+            statistics, own = _statistics_of(saved, row, rows), x + (row - top) * width
+            if has_weight_by_row:
+                weight, bias, y = weights[row], biases[row], scratch + n
+                for i in range(n):
+                    y[i] = canonical(scalars.fma(_unit(own[i], statistics), weight, bias))
+                _scatter(result, row, sizes, y)
+            else:
+                y = result + row * width
                 for i in range(width):
-                    y[i] = canonical(scalars.fma(_unit(own[i], statistics), weight[i], bias[i]))
+                    y[i] = canonical(scalars.fma(_unit(own[i], statistics), weights[i], biases[i]))
+
+
+@Kernel
+def moments_rows(
+    start: int, stop: int, words: Longs, source: Floats, moments: Floats, scratch: Floats
+) -> None:
+    sizes = _unpacked(words)
+    n, rows = sizes.pieces * sizes.width, sizes.rows
+    for row in range(start, stop):
+        x, own = _gathered(source, row, sizes, scratch), moments + row
+        low, high = _extremes(x, n)
+        scale = _scale_for(max(_exponent_field(low), _exponent_field(high)))
+        mean = _shifted(n, x, scale, _ZERO) / Float(n)
+        rough = scalars.minimum(scalars.maximum(mean, low * scale), high * scale)
+        fine = _shifted(n, x, scale, rough) / Float(n)
+        own[0], own[rows], own[2 * rows] = scale, rough, fine
+        own[3 * rows] = _squares(n, x, scale, rough, fine)
+
+
+@Kernel
+def mean_left_rows(start: int, stop: int, n: int, x: Floats, mean: Floats, left: Floats) -> None:
+    for row in range(start, stop):
+        left[row] = canonical(_shifted(n, x + row * n, _ONE, mean[row]) / Float(n))
+
+
+@routine
+def _input_gradient(
+    y: Floats,
+    g: Floats,
+    x: Floats,
+    row: int,
+    sizes: _Sizes,
+    weights: Floats,
+    statistics: Statistics,
+    units: Floats,
+) -> None:
+    """One row's gradient. It leaves the normalised values in `units`, which has room for 3 rows."""
+    n = sizes.pieces * sizes.width
+    h = units + n
+    if sizes.has_weight_by_row:
+        weight = weights[row]
+        for i in range(n):
+            h[i] = g[i] * weight
+    else:
+        for i in range(n):
+            h[i] = g[i] * weights[i]
+    for i in range(n):
+        units[i] = _unit(x[i], statistics)
+    h_mean = _terms(n, h) / Float(n) if sizes.is_centred else _ZERO
+    projection = dot(n, h, units) / Float(n)
+    _, _, _, inverse, scale = statistics
+    own = y + row * n if sizes.pieces == 1 else units + 2 * n
+    for i in range(n):
+        own[i] = canonical(scalars.fma(-units[i], projection, h[i] - h_mean) * inverse * scale)
+    if sizes.pieces > 1:
+        _scatter(y, row, sizes, own)
 
 
 @Kernel
@@ -206,29 +275,39 @@ def input_gradient_rows(
     scratch: Floats,
 ) -> None:
     sizes = _unpacked(words)
-    pieces, rows, width, _, is_centred = sizes
-    n = pieces * width
-    weighted, units = scratch + width, scratch + (width + n)
+    n = sizes.pieces * sizes.width
     for row in range(start, stop):
-        statistics = _statistics_of(saved, row, rows)
-        weight = _columns(weights, row, sizes, scratch)
-        for piece in range(pieces):
-            at = (piece * rows + row) * width
-            h, unit = weighted + piece * width, units + piece * width
-            for i in range(width):
-                h[i] = cotangent[at + i] * weight[i]
-            for i in range(width):
-                unit[i] = _unit(source[at + i], statistics)
-        h_mean = _terms(n, weighted) / Float(n) if is_centred else _ZERO
-        projection = dot(n, weighted, units) / Float(n)
-        _, _, _, inverse, scale = statistics
-        for piece in range(pieces):
-            at = (piece * rows + row) * width
-            h, unit = weighted + piece * width, units + piece * width
-            for i in range(width):
-                result[at + i] = canonical(
-                    scalars.fma(-unit[i], projection, h[i] - h_mean) * inverse * scale
-                )
+        g = _gathered(cotangent, row, sizes, scratch + 3 * n)
+        x = _gathered(source, row, sizes, scratch + 4 * n)
+        statistics = _statistics_of(saved, row, sizes.rows)
+        _input_gradient(result, g, x, row, sizes, weights, statistics, scratch)
+
+
+@Kernel
+def all_gradients_rows(
+    start: int,
+    stop: int,
+    words: Longs,
+    cotangent: Floats,
+    source: Floats,
+    weights: Floats,
+    means: Floats,
+    inverses: Floats,
+    of_x: Floats,
+    of_weight: Floats,
+    of_bias: Floats,
+    scratch: Floats,
+) -> None:
+    """For batch norm, from the statistics that PyTorch saves."""
+    sizes = _unpacked(words)
+    n = sizes.pieces * sizes.width
+    for row in range(start, stop):
+        g = _gathered(cotangent, row, sizes, scratch + 3 * n)
+        x = _gathered(source, row, sizes, scratch + 4 * n)
+        fine = _shifted(n, x, _ONE, means[row]) / Float(n)
+        statistics = _ONE, means[row], fine, inverses[row], _ONE
+        _input_gradient(of_x, g, x, row, sizes, weights, statistics, scratch)
+        of_weight[row], of_bias[row] = dot(n, g, scratch), _terms(n, g)
 
 
 @Kernel
@@ -259,7 +338,11 @@ def _is_layer(x: Array, axes: Axes, *_: object) -> bool:
 
 
 def _is_supported(x: Array, axes: Axes, *_: object) -> bool:
-    return _is_layer(x, axes) or (x.size > 0 and math.prod(x.shape[2:]) >= _LEAST_WIDTH)
+    return _is_layer(x, axes) or _is_batch(x)
+
+
+def _is_batch(x: Array) -> bool:
+    return x.size > 0 and math.prod(x.shape[2:]) >= _LEAST_WIDTH
 
 
 @lru_cache(maxsize=64)
@@ -294,7 +377,7 @@ def normalise(
     y = np.empty(x.shape, FLOAT32)
     saved = np.empty((STATISTICS, *kept_shape(x.shape, axes)), FLOAT32)
     affine = _vector(weight, sizes, _ONE_BITS), _vector(bias, sizes, _NEGATIVE_ZERO_BITS)
-    scratch = (sizes.pieces + 2) * sizes.width if sizes.has_weight_by_row else 0
+    scratch = 2 * sizes.pieces * sizes.width if sizes.has_weight_by_row else 0
     arguments = tuple(sizes), contiguous(x), *affine, eps, y, saved
     e.launch(normalise_rows, sizes.rows, x.size // 2, *arguments, scratch=scratch)
     return y, saved
@@ -312,7 +395,7 @@ def input_gradient(
 ) -> Array:
     sizes, result = _sizes(x.shape, axes, is_centred), np.empty(x.shape, FLOAT32)
     arrays = contiguous(g), contiguous(x), _vector(weight, sizes, _ONE_BITS), saved, result
-    scratch = (2 * sizes.pieces + 1) * sizes.width
+    scratch = (5 if sizes.pieces > 1 else 2) * sizes.pieces * sizes.width
     e.launch(input_gradient_rows, sizes.rows, x.size, tuple(sizes), *arrays, scratch=scratch)
     return result
 
@@ -324,3 +407,38 @@ def weight_gradient(e: FastEngine, x: Array, axes: Axes, saved: Array, g: Array)
     arguments = x.size // n, n, contiguous(g), contiguous(x), saved, partial
     e.launch(weight_gradient_blocks, len(partial), x.size // 2, *arguments)
     return e.sum(partial, (0,)).reshape((1,) * (x.ndim - 1) + (n,))
+
+
+@FastEngine.fused.register("norm.moments", where=_is_batch)
+def moments(e: FastEngine, x: Array) -> Array:
+    sizes, result = _sizes(x.shape, (0, 2), True), np.empty((4, x.shape[1]), FLOAT32)
+    arguments, scratch = (tuple(sizes), contiguous(x), result), sizes.pieces * sizes.width
+    e.launch(moments_rows, sizes.rows, x.size // 2, *arguments, scratch=scratch)
+    return result
+
+
+@FastEngine.fused.register("norm.mean_left", where=_is_layer)
+def mean_left(e: FastEngine, x: Array, axes: Axes, mean: Array) -> Array:
+    result = np.empty(mean.shape, FLOAT32)
+    launch_rows(e, mean_left_rows, mean.size, x.shape[-1], PLAIN_COST, x, mean, result)
+    return result
+
+
+@FastEngine.fused.register("norm.gradients", where=lambda g, x, *_: _is_batch(x))
+def gradients(
+    e: FastEngine,
+    g: Array,
+    x: Array,
+    weight: Array | None,
+    mean: Array,
+    inverse: Array,
+    axes: Axes,
+    wanted: Sequence[bool],
+) -> tuple[Array | None, ...]:
+    sizes, kept = _sizes(x.shape, axes, True), kept_shape(x.shape, axes)
+    results = [np.empty(shape, FLOAT32) for shape in (x.shape, kept, kept)]
+    saved = [contiguous(vector.reshape(sizes.rows)) for vector in (mean, inverse)]
+    arrays = contiguous(g), contiguous(x), _vector(weight, sizes, _ONE_BITS), *saved, *results
+    scratch = 5 * sizes.pieces * sizes.width
+    e.launch(all_gradients_rows, sizes.rows, x.size, tuple(sizes), *arrays, scratch=scratch)
+    return tuple([y if is_wanted else None for y, is_wanted in zip(results, wanted, strict=True)])

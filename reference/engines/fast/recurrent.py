@@ -3,10 +3,11 @@
 They have no recipe. They must round exactly as the ops that PyTorch calls for each step do under
 `exact()`, and the gate `exact.shortcuts` holds them to that. Threads split the batch.
 
-All arrays are float32. x is the input's share of the gates, [steps, batch, gates * size].
+All arrays are float32, with the steps in the order in which they run. x is the input's share of
+the gates, [steps, batch, gates * size]. Of packed sequences, step i runs the first `batches[i]` rows.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite.ir import IRBuilder, Value
@@ -47,6 +48,7 @@ class _Sizes(NamedTuple):
 
 
 class Saved(NamedTuple):
+    batches: Array
     states: Array  # [steps + 1, batch, size], from the first state on.
     cells: Array  # The same for an LSTM's c.
     planes: Array
@@ -119,15 +121,17 @@ def forward_rows(
     inputs: Floats,
     packed: Floats,
     bias: Floats,
+    batches: Longs,
     states: Floats,
     cells: Floats,
     planes: Floats,
     product: Floats,
 ) -> None:
-    n, rows = _unpacked(words), stop - start
-    width, plane, count = n.gates * n.size, n.batch * n.size, rows * n.size
-    z = product + rows * width
+    n = _unpacked(words)
+    width, plane = n.gates * n.size, n.batch * n.size
     for step in range(n.steps):
+        rows = max(min(stop, batches[step]) - start, 0)
+        count, z = rows * n.size, product + rows * width
         at, x = step * plane + start * n.size, inputs + (step * n.batch + start) * width
         h, saved = states + at, planes + (step * n.planes * plane + start * n.size)
         _multiply(rows, width, n.size, h, packed, product)
@@ -244,20 +248,26 @@ def backward_rows(
     stop: int,
     words: Longs,
     packed: Floats,
+    batches: Longs,
     states: Floats,
     cells: Floats,
     planes: Floats,
     of_states: Floats,
     of_cell: Floats,
+    zero: Floats,
     of_inputs: Floats,
     of_products: Floats,
     product: Floats,
 ) -> None:
-    """`of_states` starts with the cotangents from outside, and each step adds to the one before."""
-    n, rows = _unpacked(words), stop - start
+    """`of_states` starts with the cotangents from outside, and each step adds to the one before.
+
+    Where the batch changes, a step's terms are first added to each other, and `zero` to c's.
+    """
+    n = _unpacked(words)
     size, width, plane = n.size, n.gates * n.size, n.batch * n.size
     for step in range(n.steps - 1, -1, -1):
-        for row in range(start, stop):
+        rows = max(min(stop, batches[step]) - start, 0)
+        for row in range(start, start + rows):
             at, wide = step * plane + row * size, (step * n.batch + row) * width
             saved, dh = planes + (step * n.planes * plane + row * size), of_states + (at + plane)
             dz = of_products + wide
@@ -265,21 +275,33 @@ def backward_rows(
                 _lstm_backward(size, plane, saved, cells + at, dh, of_cell + row * size, dz)
             elif n.cell == GRU:
                 _gru_backward(size, plane, saved, states + at, dh, of_inputs + wide, dz)
-                for i in range(size):
-                    of_states[at + i] += dh[i]
             else:
                 _plain_backward(n.cell, size, states + (at + plane), dh, dz)
-        _multiply(
-            rows, size, width, of_products + (step * n.batch + start) * width, packed, product
-        )
-        before = of_states + (step * plane + start * size)
-        for i in range(rows * size):
-            before[i] = canonical(before[i] + product[i])
+        own, before = (step * n.batch + start) * width, of_states + (step * plane + start * size)
+        _multiply(rows, size, width, of_products + own, packed, product)
+        changes = step > 0 and batches[step] != batches[step - 1]
+        if n.cell == GRU:
+            _add_to(product if changes else before, before + plane, rows * size)
+        _add_to(before, product, rows * size)
+        for i in range(rows * size if changes else 0):
+            of_cell[start * size + i] += zero[0]
+
+
+@routine
+def _add_to(totals: Floats, terms: Floats, count: int) -> None:
+    for i in range(count):
+        totals[i] = canonical(totals[i] + terms[i])
 
 
 @Kernel
 def add_weight_terms(
-    start: int, stop: int, words: Longs, states: Floats, packed: Floats, totals: Floats
+    start: int,
+    stop: int,
+    words: Longs,
+    batches: Longs,
+    states: Floats,
+    packed: Floats,
+    totals: Floats,
 ) -> None:
     """Add each step's product to panels of `totals`, the last step first.
 
@@ -292,9 +314,10 @@ def add_weight_terms(
             rows, corner = min(ROWS, n.size - top), totals + (top * pitch + panel * COLUMNS)
             for row in range(ROWS):
                 copy_floats(total + row * COLUMNS, corner + row * pitch, COLUMNS)
-            for k in range(depth - n.batch, -1, -n.batch):
+            for step in range(n.steps - 1, -1, -1):
+                k = step * n.batch
                 a, b = states + (top * depth + k), packed + (panel * depth + k) * COLUMNS
-                tile.multiply(rows, n.batch, a, depth, 1, b, term, COLUMNS, False)
+                tile.multiply(rows, batches[step], a, depth, 1, b, term, COLUMNS, False)
                 for i in range(ROWS * COLUMNS):
                     total[i] += term[i]
             for row in range(rows):
@@ -302,8 +325,9 @@ def add_weight_terms(
                     corner[row * pitch + i] = canonical(total[row * COLUMNS + i])
 
 
-def _sizes(cell: int, steps: int, batch: int, size: int) -> _Sizes:
-    return _Sizes(cell, steps, batch, size, GATES[cell], _PLANES[cell])
+def _sizes(cell: int, states: Array) -> _Sizes:
+    count, batch, size = states.shape
+    return _Sizes(cell, count - 1, batch, size, GATES[cell], _PLANES[cell])
 
 
 def _launch(e: FastEngine, kernel: Kernel, n: _Sizes, length: int, *arguments: object) -> None:
@@ -317,19 +341,38 @@ def _negative_zeros(*shape: int) -> Array:
     return np.full(shape, -0.0, FLOAT32)
 
 
+def _ends(batches: Array) -> tuple[Any, Any]:
+    """Indices of each row's first and last state in a history. The batches shrink, or they grow."""
+    if batches[0] == batches[-1]:
+        return 0, -1
+    rows = np.arange(batches.max())
+    lengths = (batches[:, None] > rows).sum(0)
+    if batches[0] > batches[-1]:
+        return 0, (lengths, rows)
+    return (len(batches) - lengths, rows), -1
+
+
 def forward(
-    e: FastEngine, cell: int, x: Array, weight: Array, bias: Array | None, *first: Array
-) -> Saved:
-    """Run all steps. `first` is h, and for an LSTM c."""
-    n = _sizes(cell, len(x), *first[0].shape)
-    states = [np.empty((n.steps + 1, n.batch, n.size), FLOAT32) for _ in first]
-    for history, state in zip(states, first, strict=True):
-        history[0] = state
-    saved = Saved(states[0], states[-1], np.empty((n.steps, n.planes, n.batch, n.size), FLOAT32))
+    e: FastEngine,
+    cell: int,
+    batches: Array,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    *first: Array,
+) -> tuple[Saved, list[Array]]:
+    """Run all steps from h, and for an LSTM c. It also returns the last of those."""
+    (begin, end), shape = _ends(batches), (len(x) + 1, *first[0].shape)
+    histories = [np.empty(shape, FLOAT32) for _ in first]
+    for history, state in zip(histories, first, strict=True):
+        history[begin] = state
+    n = _sizes(cell, histories[0])
+    planes = np.empty((n.steps, n.planes, n.batch, n.size), FLOAT32)
+    saved = Saved(batches, histories[0], histories[-1], planes)
     functions = [loops.primitive_loop(name).kernel.code.address for name in ("sigmoid", "tanh")]
     bias = _negative_zeros(len(weight)) if bias is None else contiguous(bias)
     _launch(e, forward_rows, n, n.batch, *functions, contiguous(x), _packed(weight.T), bias, *saved)
-    return saved
+    return saved, [history[end] for history in histories]
 
 
 def backward(
@@ -340,38 +383,57 @@ def backward(
     The cotangents are those of all outputs, of the last h and of the last c. One of the first two
     must be given.
     """
-    n, (of_outputs, of_h, of_c) = (
-        _sizes(cell, len(saved.planes), *saved.states.shape[1:]),
-        cotangents,
-    )
-    of_states = _negative_zeros(*saved.states.shape)
+    n, batches = _sizes(cell, saved.states), saved.batches
+    of_states, of_c, zero = _starting_gradients(e, saved, *cotangents)
+    of_products = _negative_zeros(n.steps, n.batch, len(weight))
+    of_x = np.empty_like(of_products) if cell == GRU else of_products
+    gradients = of_states, of_c, zero, of_x, of_products
+    _launch(e, backward_rows, n, n.batch, _packed(weight), *saved, *gradients)
+    of_h = of_states[_ends(batches)[0]]
+    if batches[0] < batches[-1]:
+        of_h, of_c = plus_zero(e, of_h), plus_zero(e, of_c)
+    return of_x, of_products, of_h, of_c
+
+
+def plus_zero(e: FastEngine, x: Array) -> Array:
+    """The gradient of a slice is padded with +0, so a sum of several has no -0."""
+    return e.add(x, e.constant(0.0))
+
+
+def _starting_gradients(
+    e: FastEngine, saved: Saved, of_outputs: Array | None, of_h: Array | None, of_c: Array | None
+) -> tuple[Array, Array, Array]:
+    """`of_states`, `of_cell` and `zero`, for `backward_rows`."""
+    batches, of_states = saved.batches, _negative_zeros(*saved.states.shape)
+    of_cell = _negative_zeros(*of_states.shape[1:]) if of_c is None else of_c.copy()
     if of_outputs is not None:
         of_states[1:] = of_outputs
+    # Where sequences end, PyTorch slices the states into the rows that end and those that go on.
+    if shrinks := batches[0] > batches[-1]:
+        steps = np.flatnonzero(batches[1:] < batches[:-1]) + 1
+        is_sliced = np.zeros(of_states.shape[:2], bool)
+        is_sliced[steps] = np.arange(batches[0]) >= batches[steps, None] if of_h is None else True
+        of_states[is_sliced] = plus_zero(e, of_states[is_sliced])
+        of_cell[batches[-1] :] = plus_zero(e, of_cell[batches[-1] :])
     if of_h is not None:
-        of_states[-1] = e.add(of_states[-1], of_h)
-    of_c = _negative_zeros(n.batch, n.size) if of_c is None else of_c.copy()
-    of_products = np.empty((n.steps, n.batch, len(weight)), FLOAT32)
-    of_x = np.empty_like(of_products) if cell == GRU else of_products
-    _launch(
-        e, backward_rows, n, n.batch, _packed(weight), *saved, of_states, of_c, of_x, of_products
-    )
-    return of_x, of_products, of_states[0], of_c
+        end = _ends(batches)[1]
+        of_states[end] = e.add(of_states[end], of_h)
+    return of_states, of_cell, e.constant(0.0 if shrinks and of_c is not None else -0.0)
 
 
 def weight_gradient(
-    e: FastEngine, cell: int, states: Array, of_products: Array, start: Array | None
+    e: FastEngine, cell: int, saved: Saved, of_products: Array, start: Array | None
 ) -> Array:
     """`start`, if any, plus each step's term in turn, from the last step to the first."""
-    steps, batch, width = of_products.shape
-    n, panels = _sizes(cell, steps, batch, states.shape[-1]), -(-width // COLUMNS)
+    n, width = _sizes(cell, saved.states), of_products.shape[2]
+    panels = -(-width // COLUMNS)
     totals = _negative_zeros(n.size + ROWS, panels * COLUMNS)
     own = totals[: n.size, :width].T
     if start is not None:
         own[...] = start
-    by_unit = contiguous(states[:-1].reshape(-1, n.size).T)
-    _launch(
-        e, add_weight_terms, n, panels, by_unit, _packed(of_products.reshape(-1, width)), totals
-    )
+    by_unit = contiguous(saved.states[:-1].reshape(-1, n.size).T)
+    packed = _packed(of_products.reshape(-1, width))
+    _launch(e, add_weight_terms, n, panels, saved.batches, by_unit, packed, totals)
     return contiguous(own)
 
 

@@ -1,5 +1,7 @@
 """matmul's innermost loop, a register tile, generated to fit the host's vector registers."""
 
+from collections.abc import Callable
+
 from llvmlite import ir
 from llvmlite.ir import IRBuilder, Value
 from numba.core import cgutils
@@ -68,8 +70,8 @@ def vector_at(builder: IRBuilder, base: Value, row: Value, stride: Value, vector
     return builder.bitcast(place, kind.as_pointer())
 
 
-@builtin(type(None), int, int, Floats, int, int, Floats, Floats, int, bool, any_width=True)
-def multiply(
+def _multiply(
+    vectors: int,
     builder: IRBuilder,
     rows: Value,
     depth: Value,
@@ -89,7 +91,7 @@ def multiply(
     """
     vector, line_size = _vector_type(c), _LINE // element_size(c)
     columns = _VECTORS * vector.count
-    cells = [(i, v) for i in range(ROWS) for v in range(_VECTORS)]
+    cells = [(i, v) for i in range(ROWS) for v in range(vectors)]
     outputs = {(i, v): vector_at(builder, c, INT64(i), stride, v) for i, v in cells}
     totals = {cell: cgutils.alloca_once_value(builder, constant(vector, 0)) for cell in cells}
     last = builder.sub(rows, INT64(1))
@@ -105,11 +107,11 @@ def multiply(
     def step(k: Value) -> None:
         row = [
             builder.load(vector_at(builder, b, k, INT64(columns), v), align=4)
-            for v in range(_VECTORS)
+            for v in range(vectors)
         ]
         for i, line in enumerate(lines):
             factor = splat(builder, vector, builder.load(place_at(builder, line, k, along, 0)))
-            for v in range(_VECTORS):
+            for v in range(vectors):
                 total = builder.load(totals[i, v])
                 builder.store(emit_fma(builder, factor, row[v], total), totals[i, v])
 
@@ -121,3 +123,15 @@ def multiply(
         step(loop.index)
     for cell in cells:
         builder.store(emit_canonical(builder, builder.load(totals[cell])), outputs[cell], align=4)
+
+
+def _of_width(vectors: int) -> Callable[..., None]:
+    @builtin(type(None), int, int, Floats, int, int, Floats, Floats, int, bool, any_width=True)
+    def write(builder: IRBuilder, *values: Value) -> None:
+        _multiply(vectors, builder, *values)
+
+    return write
+
+
+# The second computes only the left half of a tile, for the last columns of a product.
+multiply, multiply_half = _of_width(_VECTORS), _of_width(_VECTORS // 2)

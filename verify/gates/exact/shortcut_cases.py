@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import rnn
 
 Program: TypeAlias = Callable[[], object]
 
@@ -32,13 +33,20 @@ def values(source: Random, *shape: int) -> Tensor:
 
 def _flat(results: Any) -> list[Tensor]:
     y, last = results
-    return [y, *(last if isinstance(last, tuple) else [last])]
+    return [
+        y.data if isinstance(y, rnn.PackedSequence) else y,
+        *(last if isinstance(last, tuple) else [last]),
+    ]
 
 
 def _loss(source: Random, results: list[Tensor]) -> Tensor:
     """Some results are left out, so that they have no cotangent."""
     used = source.sample(results, source.randint(1, len(results)))
-    return torch.stack([(y * values(source, *y.shape)).sum() for y in used]).sum()
+    # With a scale of zero, a result shows whether each -0 came out as it does op by op.
+    weights = [values(source, *y.shape) for y in used]
+    if source.random() < 0.3:
+        weights = [source.choice([w * 0, w.abs() * -0.0]) for w in weights]
+    return torch.stack([(y * w).sum() for y, w in zip(used, weights, strict=True)]).sum()
 
 
 def _once(source: Random, layer: nn.Module, x: Tensor, first: Any) -> list[Any]:
@@ -49,6 +57,7 @@ def _once(source: Random, layer: nn.Module, x: Tensor, first: Any) -> list[Any]:
 def _shared(source: Random, layer: nn.Module, x: Tensor, first: Any) -> list[Any]:
     """The weights' gradients have terms from two calls, a penalty and two backward passes."""
     y, last = layer(x, first)
+    y = _flat((y, last))[0]
     penalty = sum(p.square().sum() for p in layer.parameters())
     loss = _loss(source, [y]) + _loss(source, results := _flat(layer(x.flip(2), last))) + penalty
     loss.backward(retain_graph=True)
@@ -73,6 +82,11 @@ def _inference(source: Random, layer: nn.Module, x: Tensor, first: Any) -> list[
         return _flat(layer(x.detach(), first))
 
 
+def _packed(lengths: list[int], layer: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    x, first = arguments
+    return rnn.pack_padded_sequence(x, lengths, layer.batch_first, enforce_sorted=False), first
+
+
 def _recurrent(kind: str, use: Callable[..., list[Any]], seed: int) -> object:
     source = Random(seed)
     steps, batch = source.choice([1, 2, 5, 9]), source.choice([1, 2, 7, 13])
@@ -89,6 +103,9 @@ def _recurrent(kind: str, use: Callable[..., list[Any]], seed: int) -> object:
     shape = layers * (2 if flags["bidirectional"] else 1), batch, size
     states = [values(source, *shape).requires_grad_(source.random() < 0.7) for _ in range(2)]
     first = source.choice([None, tuple(states) if kind == "LSTM" else states[0]])
+    if source.random() < 0.5:
+        lengths = [source.randint(1, steps) for _ in range(batch)]
+        layer.register_forward_pre_hook(partial(_packed, lengths))
     results = use(source, layer, x.requires_grad_(), first)
     everything = [*results, *(leaf.grad for leaf in (x, *states, *layer.parameters()))]
     return [everything, [y.stride() for y in everything if y is not None]]

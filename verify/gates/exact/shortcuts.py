@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from samebits.verify.gates.exact.overloads import SampleCall
 
 
-def _outcome(program: Callable[[], object], takes_shortcuts: bool) -> tuple[str, int]:
-    """The digest of its results, and the number of ops that reached the bridge."""
+def _outcome(program: Callable[[], object], takes_shortcuts: bool) -> tuple[str, list[object]]:
+    """The digest of its results, and the ops that reached the bridge."""
     import torch
 
     from samebits.verify.pytorch.bridge.routing import Bridge
@@ -35,7 +35,7 @@ def _outcome(program: Callable[[], object], takes_shortcuts: bool) -> tuple[str,
     with tried, mock.patch.object(Bridge, "__call__", counted), verify.exact():
         torch.manual_seed(0)
         results = program()
-    return digest(results), len(ops)
+    return digest(results), ops
 
 
 @gate(
@@ -49,10 +49,10 @@ def shortcuts(run: Run) -> Result:
 
     problems, cases = [], list(programs(run.random(), run.size(3, 60)))
     for name, program in cases:
-        (ours, few), (wanted, many) = _outcome(program, True), _outcome(program, False)
+        (ours, ops), (wanted, all_ops) = _outcome(program, True), _outcome(program, False)
         if ours != wanted:
             problems.append(f"{name}: the bits differ")
-        elif few == many and "inference" not in name:
+        elif ops == all_ops:
             problems.append(f"{name}: the shortcut was not taken")
     return judged(len(cases), "programs", problems=problems)
 

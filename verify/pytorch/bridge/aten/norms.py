@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 from torch import Tensor
 
 from samebits.reference import engines, ops
@@ -58,15 +57,6 @@ def _by_channel(x: Array) -> Array:
     return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
 
 
-def _as_one_sample(x: Array) -> Array:
-    """Each channel's values in one row, in the order of their sum. Then each pass is contiguous."""
-    return np.ascontiguousarray(x.swapaxes(0, 1)).reshape(1, x.shape[1], len(x) * x.shape[2])
-
-
-def _as_samples(y: Array, shape: tuple[int, ...]) -> Array:
-    return y.reshape(shape[1], shape[0], shape[2]).swapaxes(0, 1)
-
-
 @maps("native_group_norm", ignores=["N", "C", "HxW"])
 def _group_norm(
     x: Real, /, weight: Real | None, bias: Real | None, group: int, eps: float
@@ -112,15 +102,13 @@ def _batch_norm(
     if not training:
         check_arguments(ops.batch_norm, x, weight, bias, mean, var, eps)
         return ops.batch_norm(x, weight, bias, mean, var, eps), None, None
-    shape, x = x.shape, _as_one_sample(x)
     if mean is not None:
         check_arguments(ops.running_stats, x, mean, var, momentum)
         mean, var = ops.running_stats(x, mean, var, momentum)
         arrays.store(running_mean, mean)
         arrays.store(running_var, var)
     weight, bias = _shaped(weight, x.shape[1], 1), _shaped(bias, x.shape[1], 1)
-    y, *saved = norms.native_norm(engines.current(), x, weight, bias, (0, 2), _checked(eps))
-    return _as_samples(y, shape), saved[0], saved[1]
+    return norms.native_norm(engines.current(), x, weight, bias, (0, 2), _checked(eps))
 
 
 @maps("_batch_norm_with_update")
@@ -156,11 +144,7 @@ def _batch_norm_backward(
     e, g, x = engines.current(), _by_channel(g), _by_channel(x)
     if training:
         g, weight = g.reshape(x.shape), _shaped(weight, x.shape[1], 1)
-        joined = _as_one_sample(g), _as_one_sample(x)
-        of_x, *rest = norms.native_norm_backward(
-            e, *joined, weight, mean, inverse, (0, 2), output_mask
-        )
-        return None if of_x is None else _as_samples(of_x, x.shape), *rest
+        return norms.native_norm_backward(e, g, x, weight, mean, inverse, (0, 2), output_mask)
     gradient = vjp_of(ops.batch_norm, x, weight, None, running_mean, running_var, eps)
     return tuple([gradient(i, g) if wanted else None for i, wanted in enumerate(output_mask)])
 

@@ -17,6 +17,7 @@ from samebits.reference.ops import random as draws
 from samebits.verify.pytorch.bridge import arrays, dry_run
 from samebits.verify.pytorch.bridge.dry_run import TensorLayout
 from samebits.verify.pytorch.bridge.mapping import Real, Stored, maps
+from samebits.verify.pytorch.bridge.small_dry_run import shrunk_layouts
 
 _SHAPED_BY = ("self", "size")  # These arguments only decide the result's layout.
 
@@ -78,7 +79,7 @@ def _cauchy(median: Real, sigma: Real, result: TensorLayout, generator: Generato
     return draws.cauchy(engines.current(), median, sigma, result.shape, draw_seed(generator))
 
 
-@maps("bernoulli", any_dtype=True)
+@maps("bernoulli", any_dtype=True, layouts=shrunk_layouts)
 def _bernoulli(
     x: Tensor, /, result: TensorLayout, p: Real | None = None, generator: Generator | None = None
 ) -> Array:
@@ -88,7 +89,7 @@ def _bernoulli(
     return draws.bernoulli(engines.current(), chances, result.shape, draw_seed(generator))
 
 
-@maps("native_dropout")
+@maps("native_dropout", layouts=shrunk_layouts)
 def _dropout(x: Real, /, p: float, train: bool | None) -> tuple[Array, Array | bool]:
     if train is False:
         return x, True

@@ -1,7 +1,7 @@
 """`nn.LSTM`, `nn.GRU` and `nn.RNN`, with each layer's time loop as one autograd node.
 
 All else is the ops of PyTorch's own RNN.cpp, in its order, since autograd adds up gradients in the
-reverse order of the ops. Packed sequences and projections are left to PyTorch.
+reverse order of the ops. An LSTM with projections is left to PyTorch.
 """
 
 import functools
@@ -16,6 +16,7 @@ from samebits.reference.engines.fast import recurrent
 from samebits.verify.pytorch import internals
 from samebits.verify.pytorch.bridge.shortcuts import conditions
 from samebits.verify.pytorch.bridge.shortcuts.time_loop import time_loop
+from samebits.verify.pytorch.bridge.shortcuts.unrolled import Steps
 from samebits.verify.pytorch.dispatch.switches import SharedContext
 
 _CELLS = {
@@ -28,13 +29,13 @@ _ARGUMENTS = 9  # Of the overloads for padded and for packed sequences alike.
 
 
 def _layer_op(name: str, *args: Any, **kwargs: Any) -> Any:
-    is_padded = len(args) == _ARGUMENTS and not kwargs and type(args[3]) is bool
-    if (
-        is_padded
-        and conditions.is_allowed()
-        and (call := _Call(_CELLS[name], *args)).is_supported()
-    ):
-        return call.run()
+    if len(args) == _ARGUMENTS and not kwargs and conditions.is_allowed():
+        if type(args[3]) is bool:
+            call = _Call(_CELLS[name], args[0], None, *args[1:])
+        else:
+            call = _Call(_CELLS[name], *args, False)
+        if call.is_supported():
+            return call.run()
     return getattr(torch, name)(*args, **kwargs)
 
 
@@ -57,6 +58,7 @@ class _Call:
         self,
         cell: int,
         x: Tensor,
+        batch_sizes: Tensor | None,
         first: Any,
         weights: Sequence[Tensor],
         has_biases: bool,
@@ -71,19 +73,24 @@ class _Call:
         self._layers, self._directions = layers, 2 if is_bidirectional else 1
         self._per_direction = 4 if has_biases else 2
         self._dropout, self._is_batch_first = dropout if is_training else 0, is_batch_first
+        self._is_packed = batch_sizes is not None
+        self._batches: list[int] = [] if batch_sizes is None else batch_sizes.tolist()
+        if batch_sizes is None and x.dim() == 3:
+            steps, batch = x.shape[1::-1] if is_batch_first else x.shape[:2]
+            self._batches = [batch] * steps
 
     def is_supported(self) -> bool:
         """Whether every shape is as it should be, since the kernels check none."""
-        x, first = self._x, self._first
-        if (
-            not conditions.are_plain([x, *first, *self._weights])
-            or not x.dim() == first[0].dim() == 3
-        ):
+        x, first, batches = self._x, self._first, self._batches
+        if not (batches and conditions.are_plain([x, *first, *self._weights])):
             return False
-        batch, size = x.shape[0 if self._is_batch_first else 1], first[0].shape[2]
+        is_sorted = batches == sorted(batches, reverse=True) and batches[-1] > 0
+        if self._is_packed and not (is_sorted and x.shape[:-1] == (sum(batches),)):
+            return False
+        batch, size = batches[0], first[0].size(-1)
         width, shapes = recurrent.GATES[self._cell] * size, []
         for layer in range(self._layers):
-            inputs = size * self._directions if layer else x.shape[2]
+            inputs = size * self._directions if layer else x.shape[-1]
             own = [(width, inputs), (width, size), (width,), (width,)]
             shapes += own[: self._per_direction] * self._directions
         states = [(self._layers * self._directions, batch, size)] * (
@@ -103,7 +110,7 @@ class _Call:
                 output, *last = self._one_direction(x, index, firsts[index], direction == 1)
                 outputs.append(output)
                 lasts.append(last)
-            x = torch.cat(outputs, 2) if len(outputs) > 1 else outputs[0]
+            x = torch.cat(outputs, -1) if len(outputs) > 1 else outputs[0]
             if self._dropout and layer < self._layers - 1:
                 x = torch.dropout(x, self._dropout, True)
         states = [torch.stack(parts) for parts in zip(*lasts, strict=True)]
@@ -115,4 +122,5 @@ class _Call:
         own = self._weights[index * self._per_direction :][: self._per_direction]
         input_bias, bias = own[2:] or (None, None)
         gates = torch.nn.functional.linear(x, own[0], input_bias)
-        return time_loop(self._cell, is_reversed, gates, own[1], bias, *first)
+        steps = Steps(self._cell, self._batches, self._is_packed, -1 if is_reversed else 1)
+        return time_loop(steps, gates, own[1], bias, *first)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,97 +15,128 @@ from samebits.reference.native.memory import Array
 from samebits.verify.pytorch import internals
 from samebits.verify.pytorch.bridge import arrays
 from samebits.verify.pytorch.bridge.shortcuts import conditions
-from samebits.verify.pytorch.bridge.shortcuts.unrolled import Gradients, Sum, Unrolled
+from samebits.verify.pytorch.bridge.shortcuts.unrolled import Gradients, Steps, Sum, Unrolled
 from samebits.verify.pytorch.dispatch.schemas import Args, Keywords, Overload
 
 _ADDS = torch.ops.aten.add.Tensor, torch.ops.aten.add_.Tensor
 
 
-def time_loop(cell: int, is_reversed: bool, *inputs: Tensor | None) -> Sequence[Tensor]:
+def time_loop(steps: Steps, *inputs: Tensor | None) -> Sequence[Tensor]:
     """All h and the last states, from the gates' inputs, weight, bias and first states."""
     if torch.is_grad_enabled():
-        torch.empty(0, requires_grad=True).view(0)  # Reserves a node's number for `Unrolled`.
-    outputs: Sequence[Tensor] = _TimeLoop.apply(cell, is_reversed, *inputs)
+        # This node is never used. `Unrolled` takes its number.
+        with internals.without_dispatch():
+            torch.empty(0, requires_grad=True).view(0)
+    outputs: Sequence[Tensor] = _TimeLoop.apply(steps, *inputs)
     return outputs
 
 
-def _on_engine(function: Callable[..., Any], *arguments: object) -> Any:
-    def run() -> Any:
-        e = engines.current()
-        assert isinstance(e, FastEngine)
-        return function(e, *arguments)
-
-    return arrays.on_torch_threads(run)
+def _engine() -> FastEngine:
+    e = engines.current()
+    assert isinstance(e, FastEngine)
+    return e
 
 
-def _array(tensor: Tensor | None, order: int = 1) -> Any:
-    if tensor is None:
-        return None
-    return arrays.values(tensor)[::order]
+def _array(tensor: Tensor | None) -> Any:
+    return None if tensor is None else arrays.values(tensor)
 
 
 def _tensor(array: Array) -> Tensor:
-    """A tensor with memory of its own, and the strides of a contiguous one."""
-    return arrays.tensor_of(array, torch.float32)
+    """A contiguous tensor. One that the kernels keep must be copied first."""
+    dense = np.ascontiguousarray(array).reshape(-1).reshape(array.shape)
+    return torch.from_numpy(dense)
+
+
+def _is_running(steps: Steps) -> Array:
+    return np.array(steps.batches)[:, None] > np.arange(steps.batches[0])
+
+
+def _by_step(steps: Steps, tensor: Tensor | None) -> Any:
+    """A sequence as [steps, batch, ...], in the order in which its steps run."""
+    if (x := _array(tensor)) is None:
+        return None
+    if steps.is_packed:
+        rows, is_running = x, _is_running(steps)
+        x = np.zeros((*is_running.shape, rows.shape[1]), rows.dtype)
+        x[is_running] = rows
+    return x[:: steps.order]
+
+
+def _as_sequence(steps: Steps, x: Array) -> Array:
+    """Undoes `_by_step`, in a copy."""
+    x = x[:: steps.order]
+    return x[_is_running(steps)] if steps.is_packed else x.copy()
 
 
 class _TimeLoop(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, cell: int, is_reversed: bool, *inputs: Any) -> tuple[Tensor, ...]:
-        ctx.cell, ctx.order, ctx.unrolled = cell, -1 if is_reversed else 1, None
-        x, *others = inputs
-        saved = _on_engine(recurrent.forward, cell, _array(x, ctx.order), *map(_array, others))
-        if any(ctx.needs_input_grad):
-            ctx.set_materialize_grads(False)
+    def forward(ctx: Any, steps: Steps, *inputs: Any) -> tuple[Tensor, ...]:
+        ctx.steps, ctx.unrolled = steps, None
+        ctx.set_materialize_grads(False)
+        with internals.without_dispatch():
+            saved, lasts = arrays.on_torch_threads(_forward, steps, *inputs)
             ctx.save_for_backward(*inputs, *map(torch.from_numpy, saved))
-        lasts = [history[-1] for history in saved[: len(inputs) - 3]]
-        return _tensor(saved.states[1:][:: ctx.order]), *map(_tensor, lasts)
+            outputs = _as_sequence(steps, saved.states[1:]), *[last.copy() for last in lasts]
+            return tuple(map(_tensor, outputs))
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        *inputs, states, cells, planes = ctx.saved_tensors
-        given = [g for g in cotangents if g is not None]
+        count, given = len(ctx.needs_input_grad) - 1, [g for g in cotangents if g is not None]
         if (ctx.unrolled is not None and ctx.unrolled.takes_over(cotangents)) or not given:
-            return (None,) * (2 + len(inputs))
-        is_usual = cotangents[0] is not None or cotangents[1] is not None
-        is_usual = is_usual and not torch.is_grad_enabled()
+            return (None,) * (1 + count)
+        tensors, has_graph = ctx.saved_tensors, torch.is_grad_enabled()
+        is_usual = not has_graph and (cotangents[0] is not None or cotangents[1] is not None)
         if is_usual and conditions.is_allowed() and conditions.are_plain(given):
-            saved = recurrent.Saved(states.numpy(), cells.numpy(), planes.numpy())
-            gradients, sums = _by_kernels(ctx, inputs[1], saved, cotangents)
+            with internals.without_dispatch():
+                saved = recurrent.Saved(*[tensor.numpy() for tensor in tensors[count:]])
+                gradients, sums = arrays.on_torch_threads(
+                    _backward, ctx, tensors[1], saved, cotangents
+                )
         else:
-            unrolled = ctx.unrolled or Unrolled(ctx, ctx.cell, ctx.order, inputs)
-            ctx.unrolled = unrolled if torch.is_grad_enabled() else ctx.unrolled
+            unrolled = ctx.unrolled or Unrolled(ctx, ctx.steps, tensors[:count])
+            ctx.unrolled = unrolled if has_graph else ctx.unrolled
             gradients, sums = unrolled.gradients(cotangents)
-        if len(states) > 2:
-            # Autograd adds what a node returns to its totals before it restores the modes.
+        if len(ctx.steps.batches) > 1:
+            # Autograd adds what a node returns to its totals, and only then restores the modes.
             internals.push_mode(_Regrouping(zip(gradients[1:3], sums, strict=True)))
-        return None, None, *gradients
+        return None, *gradients
 
 
-def _by_kernels(
+def _forward(
+    steps: Steps, x: Tensor, *others: Tensor | None
+) -> tuple[recurrent.Saved, list[Array]]:
+    batches = np.array(steps.batches[:: steps.order], np.int64)
+    return recurrent.forward(
+        _engine(), steps.cell, batches, _by_step(steps, x), *map(_array, others)
+    )
+
+
+def _backward(
     ctx: Any, weight: Tensor, saved: recurrent.Saved, cotangents: Sequence[Tensor | None]
 ) -> tuple[Gradients, list[Sum]]:
-    of_outputs, *of_lasts = (*cotangents, None)[:3]
-    given = _array(of_outputs, ctx.order), *map(_array, of_lasts)
-    of_x, of_products, *of_firsts = _on_engine(
-        recurrent.backward, ctx.cell, _array(weight), saved, *given
-    )
-    sums = [
-        partial(_summed, recurrent.weight_gradient, ctx.cell, saved.states, of_products),
-        partial(_summed, recurrent.bias_gradient, of_products),
+    e, steps, (of_outputs, *of_lasts) = _engine(), ctx.steps, (*cotangents, None)[:3]
+    given = _by_step(steps, of_outputs), *map(_array, of_lasts)
+    of_x, of_products, *of_firsts = recurrent.backward(e, steps.cell, _array(weight), saved, *given)
+    sums: list[Sum] = [
+        partial(_summed, partial(recurrent.weight_gradient, e, steps.cell, saved, of_products)),
+        partial(_summed, partial(recurrent.bias_gradient, e, of_products)),
     ]
+
+    def of_inputs() -> Tensor:
+        rows = _as_sequence(steps, of_x)
+        return _tensor(recurrent.plus_zero(e, rows) if steps.is_packed and len(of_x) > 1 else rows)
+
     makers = [
-        partial(_tensor, of_x[:: ctx.order]),
+        of_inputs,
         *[partial(total, None) for total in sums],
-        *[partial(_tensor, of_first) for of_first in of_firsts],
+        *[partial(_tensor, of_first.copy()) for of_first in of_firsts],
     ]
-    wanted = zip(makers, ctx.needs_input_grad[2:], strict=False)
-    return [make() if is_wanted else None for make, is_wanted in wanted], [*sums]
+    wanted = zip(makers, ctx.needs_input_grad[1:], strict=False)
+    return [make() if is_wanted else None for make, is_wanted in wanted], sums
 
 
-def _summed(function: Callable[..., Array], *arguments: Any) -> Tensor:
-    *others, start = arguments
-    return _tensor(_on_engine(function, *others, _array(start)))
+def _summed(function: Callable[[Array | None], Array], start: Tensor | None) -> Tensor:
+    return _tensor(function(_array(start)))
 
 
 class _Regrouping(internals.TorchDispatchMode):  # type: ignore[misc]

@@ -4,9 +4,10 @@ Those are a pass with `create_graph=True`, one that is watched, and one that sta
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -18,9 +19,17 @@ from samebits.verify.pytorch.dispatch import interception
 Gradients: TypeAlias = Sequence[Tensor | None]
 # Adds each step's term of a weight's gradient in turn, to the given start if there is one.
 Sum: TypeAlias = Callable[[Tensor | None], Tensor]
+_States: TypeAlias = Sequence[Tensor]
 
 
-def _step(cell: int, x: Tensor, product: Tensor, h: Tensor, *c: Tensor) -> tuple[Tensor, ...]:
+class Steps(NamedTuple):
+    cell: int
+    batches: list[int]  # The number of sequences at each position.
+    is_packed: bool
+    order: int  # It is -1 for the reverse direction.
+
+
+def _next_states(cell: int, x: Tensor, product: Tensor, h: Tensor, *c: Tensor) -> _States:
     if cell == recurrent.LSTM:
         entry, forget, new, output = product.add_(x).unsafe_chunk(4, 1)
         entry, forget, new, output = (
@@ -39,6 +48,40 @@ def _step(cell: int, x: Tensor, product: Tensor, h: Tensor, *c: Tensor) -> tuple
     return ((torch.tanh if cell == recurrent.TANH else torch.relu)(product.add_(x)),)
 
 
+def _padded(step: Callable[..., _States], steps: Steps, x: Tensor, states: _States) -> _States:
+    outputs = []
+    for own in x.unbind(0)[:: steps.order]:
+        states = step(own, *states)
+        outputs.append(states[0])
+    return torch.stack(outputs[:: steps.order]), *states
+
+
+def _packed(step: Callable[..., _States], steps: Steps, x: Tensor, first: _States) -> _States:
+    starts = itertools.accumulate(steps.batches, initial=0)
+    spans = list(zip(starts, steps.batches, strict=False))[:: steps.order]
+    states = first if steps.order == 1 else _rows(first, 0, steps.batches[-1])
+    outputs, finished = [], []
+    for start, batch in spans:
+        if (before := len(states[0])) < batch:
+            states = _joined(states, _rows(first, before, batch))
+        own = x.narrow(0, start, batch)
+        if batch < before:
+            finished.append(_rows(states, batch, before))
+            states = _rows(states, 0, batch)
+        states = step(own, *states)
+        outputs.append(states[0])
+    y = torch.cat(outputs[:: steps.order])
+    return y, *(_joined(states, *finished[::-1]) if steps.order == 1 else states)
+
+
+def _rows(states: _States, start: int, stop: int) -> _States:
+    return [state.narrow(0, start, stop - start) for state in states]
+
+
+def _joined(*parts: _States) -> _States:
+    return [torch.cat(own) for own in zip(*parts, strict=True)]
+
+
 class Unrolled:
     """The graph that PyTorch would have built in place of the node `whole`.
 
@@ -46,38 +89,27 @@ class Unrolled:
     cotangents that then reach `whole` must flow into it too, and `takes_over` passes them on.
     """
 
-    def __init__(self, whole: Any, cell: int, order: int, inputs: Sequence[Any]) -> None:
+    def __init__(self, whole: Any, steps: Steps, inputs: Sequence[Any]) -> None:
         self._handed_over: list[Gradients] = []
         # The gradients stop at views of the inputs, and so never run the nodes before them.
         with torch.enable_grad(), interception.unwatched():
             x, *first = [tensor.view_as(tensor) for tensor in (inputs[0], *inputs[3:])]
             self._stops: list[list[Tensor]] = [[x], [], [], *[[state] for state in first]]
-            self._outputs = self._run(cell, x.unbind(0)[::order], *inputs[1:3], first, order)
+            step = functools.partial(self._step, steps.cell, *inputs[1:3])
+            self._outputs = (_packed if steps.is_packed else _padded)(step, steps, x, first)
             self._token = _Entry.apply(self._handed_over, *self._outputs)
         # Autograd runs nodes by descending number, so the entry comes straight after `whole`.
         internals.set_node_number(self._token.grad_fn, internals.node_number(whole) - 1)
 
-    def _run(
-        self,
-        cell: int,
-        steps: Sequence[Tensor],
-        weight: Tensor,
-        bias: Tensor | None,
-        states: Sequence[Tensor],
-        order: int,
-    ) -> tuple[Tensor, ...]:
+    def _step(
+        self, cell: int, weight: Tensor, bias: Tensor | None, x: Tensor, *states: Tensor
+    ) -> _States:
         weights, biases = self._stops[1:3]
-        outputs = []
-        for x in steps:
-            weights.append(weight.t())
-            if bias is None:
-                product = states[0].mm(weights[-1])
-            else:
-                biases.append(bias.view_as(bias))
-                product = torch.addmm(biases[-1], states[0], weights[-1])
-            states = _step(cell, x, product, *states)
-            outputs.append(states[0])
-        return torch.stack(outputs[::order]), *states
+        weights.append(weight.t())
+        if bias is None:
+            return _next_states(cell, x, states[0].mm(weights[-1]), *states)
+        biases.append(bias.view_as(bias))
+        return _next_states(cell, x, torch.addmm(biases[-1], states[0], weights[-1]), *states)
 
     def takes_over(self, cotangents: Gradients) -> bool:
         """Whether the backward pass that is running reaches this graph, which then keeps them."""
