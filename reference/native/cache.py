@@ -23,10 +23,9 @@ from typing import Any, TypeVar
 import llvmlite
 import numba
 import numpy as np
-import platformdirs
 from filelock import FileLock
 
-from samebits.reference.native import fingerprint, host
+from samebits.reference.native import cache_root, fingerprint, host
 
 T = TypeVar("T")
 
@@ -93,14 +92,10 @@ def build_key() -> str:
     return _key(SOURCE_DIGEST)
 
 
-def root() -> Path:
-    return Path(os.environ.get("SAMEBITS_CACHE_DIR") or platformdirs.user_cache_dir("samebits"))
-
-
 @cache
 def folder() -> Path:
     """Where this process keeps its kernels."""
-    return root() / "kernels" / _key(_digest(_COMMON_SOURCES))
+    return cache_root.kernels() / _key(_digest(_COMMON_SOURCES))
 
 
 @cache

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from samebits.reference.native import cache
+from samebits.reference.native import cache_root
 from tools.mutation import call_log, inside
 from tools.mutation.copies import CRASH, FAIL, NOT_RUN, PASS, TIMEOUT, Copies, Copy, Stopped
 from tools.mutation.sites import Mutation
@@ -145,6 +145,6 @@ def _copy_kernel_cache(copy: Copy, checks: Iterable[Baseline]) -> None:
     logged = {line for check in checks for line in check.reach}
     for line in (line for line in logged if line.startswith(call_log.CACHE)):
         folder = Path("kernels", line.removeprefix(call_log.CACHE))
-        if (cache.root() / folder).is_dir():
+        if (cache_root.root() / folder).is_dir():
             ignore = shutil.ignore_patterns("*.lock")
-            shutil.copytree(cache.root() / folder, own / folder, ignore=ignore)
+            shutil.copytree(cache_root.root() / folder, own / folder, ignore=ignore)

@@ -19,7 +19,7 @@ _MOST_GUARDED = 64  # Tensors in one call. They are all kept until it ends.
 _NAN, _UNTOUCHED = 0xFF, 0xA5
 
 
-class _Guarding(internals.TorchDispatchMode):  # type: ignore[misc]
+class _Guarding(internals.DispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self) -> None:

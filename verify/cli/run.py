@@ -14,7 +14,7 @@ from samebits.verify.cli.script import (
     require_torch,
 )
 from samebits.verify.cli.usage import UsageError
-from samebits.verify.pytorch.launching import pinning
+from samebits.verify.pytorch.launching import pinning, precompiling
 from samebits.verify.pytorch.launching.command import command
 from samebits.verify.traces import trace_files
 
@@ -81,6 +81,8 @@ def run(
     )
     # glibc reads its tunables as a process starts, so the launcher could not set them itself.
     environment = pinning.environment() if pin else os.environ
+    if exact:
+        precompiling.start()
     sys.stdout.flush()
     # Replace this process, so that the script gets the signals and sets the exit status. That is
     # done only from the real command line: a program that calls `main` expects it to return.

@@ -69,6 +69,23 @@ else:
     OpOverload = _find("torch._ops:OpOverload")
     TorchDispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode")
 
+_FRAMES = "torch._C._dynamo:eval_frame"
+_SKIP: object = _find(f"{_FRAMES}._FrameAction.SKIP")
+_frame_strategy: Callable[[object, object], object] = _find(f"{_FRAMES}._FrameExecStrategy")
+_set_frame_strategy: Callable[[object, object], None] = _find(f"{_FRAMES}.set_code_exec_strategy")
+
+
+class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
+    """A mode whose handler Dynamo leaves alone.
+
+    PyTorch's own wrapper for that would slow every op, and import Dynamo, which takes seconds.
+    """
+
+    def __init_subclass__(cls) -> None:
+        if _StandIn not in (_SKIP, _frame_strategy, _set_frame_strategy):
+            _set_frame_strategy(cls.__torch_dispatch__.__code__, _frame_strategy(_SKIP, _SKIP))
+
+
 # Each thread's stack of dispatch modes.
 _MODES = "torch.utils._python_dispatch"
 push_mode: Callable[[TorchDispatchMode], None] = _find(f"{_MODES}:_push_mode")
@@ -212,6 +229,9 @@ def finished_work(results: list[torch.Tensor]) -> torch.ScriptObject:
     return pkgutil.resolve_name("torch._C._distributed_c10d:_create_work_from_future")(
         future
     ).boxed()
+
+
+COMPILER = "torch._dynamo"
 
 
 # The compiler takes seconds to import, so these find its names only when they are called.

@@ -4,7 +4,7 @@ They have no recipe. They must round exactly as the ops that PyTorch calls for e
 `exact()`, and the gate `exact.shortcuts` holds them to that. Threads split the batch.
 
 All arrays are float32, with the steps in the order in which they run. x is the input's share of
-the gates, [steps, batch, gates * size]. Of packed sequences, step i runs the first `batches[i]` rows.
+the gates, [steps, batch, gates * size]. Step i runs the first `batches[i]` rows.
 """
 
 from typing import Any, NamedTuple

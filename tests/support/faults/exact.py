@@ -135,7 +135,36 @@ def only_the_last_entry_of_an_index(patch, name):
     patch.setattr(sparse, "coalesce", coalesce)
 
 
+def terms_grouped_by_layer(patch, name):
+    from samebits.verify.pytorch.bridge.shortcuts import time_loop
+
+    patch.setattr(time_loop, "_ADDS", ())
+
+
+def repeats_with_operands_swapped(patch, name):
+    from samebits.verify.pytorch.bridge import repeats
+
+    def swapped(repeat, args, threads, sound=repeats._Repeat.__call__):
+        is_alike = len(args) == 2 and getattr(args[1], "shape", None) == args[0].shape
+        is_alike = is_alike and args[0].stride() == args[1].stride()
+        return sound(repeat, args[::-1] if is_alike else args, threads)
+
+    patch.setattr(repeats._Repeat, "__call__", swapped)
+
+
+def small_results_always_row_major(patch, name):
+    from samebits.verify.pytorch.bridge import small_dry_run
+
+    def row_major(layout, *_):
+        return layout.of(layout.empty().contiguous())
+
+    after(patch, small_dry_run, "_grown", row_major)
+
+
 FAULTS = {
+    "exact.shortcuts": terms_grouped_by_layer,
+    "exact.repeats": repeats_with_operands_swapped,
+    "exact.layouts": small_results_always_row_major,
     "exact.complex*": conjugate_left_out,
     "exact.sparse*": only_the_last_entry_of_an_index,
     "exact.passed": run_on_stock,

@@ -6,7 +6,7 @@ import pytest
 from projects import ONLY_OURS, PYTEST
 from trees import ROOT, run
 
-from samebits.reference.native.cache import root as cache_root
+from samebits.reference.native.cache_root import root as cache_root
 from samebits.verify.gates import GATES
 from samebits.verify.gates.sweeps import record, shards
 from samebits.verify.gates.sweeps.driver import Sweep

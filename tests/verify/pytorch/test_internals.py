@@ -14,7 +14,7 @@ from samebits.verify.pytorch import internals
 # We only recognise these, in stacks and command lines, partly where torch must not be imported.
 # For each module: text that its source must hold, and what depends on that.
 RECOGNISED = {
-    "torch._compile": ("def _disable_dynamo", "callers.called_name, the launcher's tracebacks"),
+    "torch._compile": ("def _disable_dynamo", "the launcher's tracebacks"),
     "torch._dynamo.eval_frame": ("def compile_wrapper", "callers.is_compiled"),
     "torch._inductor.compile_worker.__main__": ("def main", "Process.is_helper"),
     "torch.utils.data._utils.worker": ("pt_data_worker", "finding a DataLoader's workers"),

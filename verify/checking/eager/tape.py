@@ -71,7 +71,7 @@ def _only_views(op: Overload) -> bool:
     return aliases or is_listed or torch.Tag.inplace_view in op.tags
 
 
-class Tape(internals.TorchDispatchMode):  # type: ignore[misc]
+class Tape(internals.DispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.steps: list[Step] = []

@@ -13,7 +13,7 @@ import mpmath
 import numpy as np
 
 from samebits.reference import engine
-from samebits.reference.native import cache
+from samebits.reference.native import cache, cache_root
 from samebits.reference.native.memory import Array
 from samebits.reference.text_files import write_text
 from samebits.verify.common.digests import digest
@@ -110,7 +110,7 @@ def wrong_result(
 
 
 def _path(name: str, engine_name: str, index: int) -> Path:
-    return cache.root() / "sweeps" / current_key() / f"{name}.{engine_name}.{index}.json"
+    return cache_root.root() / "sweeps" / current_key() / f"{name}.{engine_name}.{index}.json"
 
 
 def _save(name: str, shard: Shard) -> None:

@@ -127,7 +127,7 @@ def _span(value: object) -> int:
 
 def _signature(args: Args, kwargs: Keywords) -> Hashable | None:
     """All but the addresses. None if an argument is of a kind that is never repeated."""
-    key: list[Hashable] = [*kwargs]
+    key: list[object] = [*kwargs]
     for place, value in enumerate((*args, *kwargs.values()) if kwargs else args):
         kind = type(value)
         if kind is float:

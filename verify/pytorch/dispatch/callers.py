@@ -27,9 +27,7 @@ def called_name() -> str:
     """The name by which Python code called into PyTorch, such as "svd". Empty if there is none."""
     callers = frames()
     next(frame for frame in callers if frame.f_code.co_name == "__torch_dispatch__")
-    # PyTorch wraps `__torch_dispatch__` in functions from these files.
-    around = ("_compile.py", _DYNAMO)
-    frame = next((f for f in callers if not f.f_code.co_filename.endswith(around)), None)
+    frame = next(callers, None)
     return _callee(frame.f_code, frame.f_lasti) if frame else ""
 
 

@@ -65,7 +65,7 @@ def _link(block: Block, handle: Handler, below: Proceed) -> Proceed:
     return proceed
 
 
-class _Mode(internals.TorchDispatchMode):  # type: ignore[misc]
+class _Mode(internals.DispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, inherited: tuple[Block, ...] = ()) -> None:
@@ -106,7 +106,7 @@ class _Mode(internals.TorchDispatchMode):  # type: ignore[misc]
         return result
 
 
-class Redirect(internals.TorchDispatchMode):  # type: ignore[misc]
+class Redirect(internals.DispatchMode):
     """Sends the ops that a composite op calls to one function, so that no block sees them."""
 
     def __init__(self, run: Proceed) -> None:
@@ -199,7 +199,7 @@ def _entered(mode: _Mode) -> Iterator[None]:
 
 
 @contextmanager
-def pushed(mode: internals.TorchDispatchMode) -> Iterator[None]:
+def pushed(mode: internals.DispatchMode) -> Iterator[None]:
     internals.push_mode(mode)
     try:
         yield

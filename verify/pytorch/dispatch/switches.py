@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import torch
 
+from samebits.verify.common import patching
 from samebits.verify.pytorch import internals
 
 
@@ -31,8 +32,27 @@ class SharedContext:
                     self._stack.close()
 
 
-# Under a dispatch mode Dynamo runs eagerly anyway, but it would raise for `fullgraph=True`.
-EAGER = SharedContext(lambda: torch.compiler.set_stance("force_eager"))
+@contextmanager
+def _forced_eager() -> Iterator[None]:
+    """Under a dispatch mode Dynamo runs eagerly anyway, but it would raise for `fullgraph=True`.
+
+    It takes seconds to import, so the stance waits until something else imports it.
+    """
+
+    def force() -> None:
+        if is_held:
+            stance.enter_context(torch.compiler.set_stance("force_eager"))
+
+    with ExitStack() as stance:
+        is_held = True
+        try:
+            patching.after_import(internals.COMPILER, force)
+            yield
+        finally:
+            is_held = False
+
+
+EAGER = SharedContext(_forced_eager)
 
 
 @contextmanager

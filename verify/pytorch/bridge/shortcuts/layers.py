@@ -30,11 +30,9 @@ _ARGUMENTS = 9  # Of the overloads for padded and for packed sequences alike.
 
 def _layer_op(name: str, *args: Any, **kwargs: Any) -> Any:
     if len(args) == _ARGUMENTS and not kwargs and conditions.is_allowed():
-        if type(args[3]) is bool:
-            call = _Call(_CELLS[name], args[0], None, *args[1:])
-        else:
-            call = _Call(_CELLS[name], *args, False)
-        if call.is_supported():
+        is_padded = type(args[3]) is bool
+        alike: Sequence[Any] = (args[0], None, *args[1:]) if is_padded else (*args, False)
+        if (call := _Call(_CELLS[name], *alike)).is_supported():
             return call.run()
     return getattr(torch, name)(*args, **kwargs)
 

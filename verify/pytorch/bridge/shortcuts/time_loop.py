@@ -68,7 +68,7 @@ def _as_sequence(steps: Steps, x: Array) -> Array:
     return x[_is_running(steps)] if steps.is_packed else x.copy()
 
 
-class _TimeLoop(torch.autograd.Function):
+class _TimeLoop(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, steps: Steps, *inputs: Any) -> tuple[Tensor, ...]:
         ctx.steps, ctx.unrolled = steps, None
@@ -126,7 +126,7 @@ def _backward(
         rows = _as_sequence(steps, of_x)
         return _tensor(recurrent.plus_zero(e, rows) if steps.is_packed and len(of_x) > 1 else rows)
 
-    makers = [
+    makers: list[Callable[[], Tensor]] = [
         of_inputs,
         *[partial(total, None) for total in sums],
         *[partial(_tensor, of_first.copy()) for of_first in of_firsts],
@@ -139,7 +139,7 @@ def _summed(function: Callable[[Array | None], Array], start: Tensor | None) -> 
     return _tensor(function(_array(start)))
 
 
-class _Regrouping(internals.TorchDispatchMode):  # type: ignore[misc]
+class _Regrouping(internals.DispatchMode):
     """Keeps the order of a sum when a weight is used elsewhere too, as by a second call.
 
     Op by op, autograd adds each step's term to the gradient so far: `(earlier + a) + b`. Given

@@ -142,7 +142,7 @@ def _chained(terms: list[Tensor], start: Tensor | None) -> Tensor:
     return functools.reduce(operator.add, terms if start is None else [start, *terms])
 
 
-class _Entry(torch.autograd.Function):
+class _Entry(torch.autograd.Function):  # type: ignore[misc]
     """Gives the outputs the cotangents that were handed over, if any."""
 
     @staticmethod
@@ -156,7 +156,7 @@ class _Entry(torch.autograd.Function):
         return None, *(ctx.handed_over.pop() if ctx.handed_over else [None] * ctx.count)
 
 
-class _Tie(torch.autograd.Function):
+class _Tie(torch.autograd.Function):  # type: ignore[misc]
     """Makes a backward pass that reaches these gradients reach the token's node too."""
 
     @staticmethod

@@ -1,0 +1,173 @@
+"""When exact()'s shortcuts are taken, and that the faults which they invite would be seen."""
+
+import copy
+import os
+import subprocess
+import sys
+import time
+from random import Random
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from trees import python
+
+from samebits.reference import engine
+from samebits.reference.engines.fast import recurrent
+from samebits.verify import digest, exact, record
+from samebits.verify.gates.exact import shortcut_cases, shortcuts
+from samebits.verify.pytorch.bridge import dry_run, repeats
+from samebits.verify.pytorch.bridge.shortcuts import conditions, unrolled
+from samebits.verify.pytorch.launching import precompiling
+
+
+def layer_and_input(kind=nn.LSTM, **options):
+    torch.manual_seed(0)
+    return kind(3, 5, **options), torch.randn(4, 2, 3)
+
+
+def trained(layer, x, call=lambda layer, x: layer(x)):
+    layer = copy.deepcopy(layer)
+    optimizer = torch.optim.AdamW(layer.parameters())
+    for _ in range(2):
+        call(layer, x)[0].square().sum().backward()
+        optimizer.step()
+    return digest(layer.state_dict())
+
+
+def is_whole(y):
+    return "TimeLoop" in y.grad_fn.name()
+
+
+def test_a_layer_is_whole_only_inside_the_block_and_when_nothing_watches(tmp_path):
+    layer, x = layer_and_input()
+    with exact():
+        assert is_whole(layer(x)[0])
+        with record(tmp_path / "trace"):
+            assert not is_whole(layer(x)[0])
+        with engine("soft"):
+            assert not is_whole(layer(x)[0])
+    assert not is_whole(layer(x)[0]) and torch._VF.lstm is torch.lstm
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_the_bits_are_the_same_however_the_layer_is_called(tmp_path):
+    layer, x = layer_and_input(num_layers=2)
+    with exact():
+        wanted = trained(layer, x)
+        with record(tmp_path / "trace"):
+            assert trained(layer, x) == wanted
+        recomputed = trained(layer, x, lambda f, x: checkpoint(f, x, use_reentrant=False))
+        assert recomputed == wanted
+        assert digest(torch.jit.script(layer)(x)) == digest(layer(x))
+
+
+def test_a_recording_of_the_backward_pass_alone_has_no_forward_op(tmp_path):
+    layer, x = layer_and_input(nn.GRU)
+    with exact():
+        loss = layer(x)[0].sum()
+        with record(tmp_path / "trace"):
+            loss.backward()
+    text = (tmp_path / "trace").read_text()
+    assert "sigmoid_backward" in text and "addmm" not in text
+
+
+def test_wrong_shapes_get_pytorchs_own_errors():
+    layer, x = layer_and_input()
+    layer.weight_hh_l0.data = torch.ones(20, 4)
+    with exact(), pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        layer(x)
+
+
+def test_a_weight_changed_before_the_backward_pass_is_an_error():
+    layer, x = layer_and_input()
+    optimizer = torch.optim.Adam([layer.weight_hh_l0])
+    with exact():
+        layer(x)[0].sum().backward()
+        loss = layer(x)[0].sum()
+        optimizer.step()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+def test_a_wide_layer_on_two_threads_has_the_bits_of_its_ops(monkeypatch):
+    torch.manual_seed(0)
+    layer, x = nn.LSTM(4, 210), torch.randn(6, 15, 4)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    with exact(), engine("fast", 2):
+        whole = trained(layer, x)
+        monkeypatch.setattr(conditions, "IS_TRIED", False)
+        assert trained(layer, x) == whole
+
+
+def differs_somewhere(use):
+    programs = (p for name, p in shortcut_cases.programs(Random(0), 40) if use in name)
+    return any(shortcuts._outcome(p, True)[0] != shortcuts._outcome(p, False)[0] for p in programs)
+
+
+def test_the_gate_sees_second_order_gradients_added_in_another_order(monkeypatch):
+    monkeypatch.setattr(unrolled.Unrolled, "takes_over", lambda *_: False)
+    assert differs_somewhere("second_order")
+
+
+def test_the_gate_sees_a_negative_zero_that_packing_would_have_lost(monkeypatch):
+    monkeypatch.setattr(recurrent, "plus_zero", lambda e, x: x)
+    assert differs_somewhere("once")
+
+
+def test_a_repeat_tells_the_zeros_apart_and_copies_an_operand_that_overlaps(monkeypatch):
+    calls = []
+    sound = repeats._Repeat.__call__
+    monkeypatch.setattr(repeats._Repeat, "__call__", lambda *a: calls.append(1) or sound(*a))
+    with exact():
+        for _ in range(3):
+            assert not (torch.ones(3) * 0.0).signbit().any()
+            assert (torch.ones(3) * -0.0).signbit().all()
+            x = torch.arange(300.0)
+            torch.ones(299).add_(x[1:])
+            x[1:].add_(x[:-1])
+            assert x.tolist() == [0, *range(1, 599, 2)]
+    assert calls
+
+
+def test_a_large_call_with_new_shapes_gets_a_small_dry_run_and_pytorchs_errors(monkeypatch):
+    sizes, sound = [], dry_run.result_layouts
+
+    def noted(op, args, kwargs):
+        sizes.append(args[0].numel())
+        return sound(op, args, kwargs)
+
+    x = torch.ones(3, 1009, 211)
+    with exact():
+        monkeypatch.setattr(dry_run, "result_layouts", noted)
+        y = torch.softmax(x.mT.exp() @ x, -1)
+        assert y.shape == (3, 211, 211) and max(sizes, default=0) < 100
+        with pytest.raises(RuntimeError, match=r"\(1009x211 and 1009x211\)"):
+            x[0] @ x[0]
+
+
+def test_a_block_does_not_import_the_compiler_but_still_forces_it_eager(tmp_path):
+    code = """
+import sys, torch
+from samebits.verify import exact
+with exact():
+    x = torch.ones(3).exp()
+    print("torch._dynamo" in sys.modules)
+    print(torch.compile(torch.exp, fullgraph=True, backend=lambda *_: 1 / 0)(x).equal(x.exp()))
+print(torch.compile(lambda x: x + 1, backend=lambda *_: lambda x: [x * 0])(x).tolist())
+"""
+    assert python(code, tmp_path).splitlines() == ["False", "True", "[0.0, 0.0, 0.0]"]
+
+
+def test_a_helper_compiles_into_an_empty_cache_and_ends_with_its_script(tmp_path):
+    script = subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)
+    line = [sys.executable, "-m", precompiling.__name__, str(script.pid), "1"]
+    environment = os.environ | {"SAMEBITS_CACHE_DIR": str(tmp_path)}
+    with script, subprocess.Popen(line, env=environment, stdout=subprocess.PIPE) as helper:
+        deadline = time.monotonic() + 120
+        while not any(tmp_path.rglob("*.kernel")) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        script.communicate(b"\n")
+        helper.stdout.read()  # It ends when the last process that holds the pipe does.
+    assert 0 < len(list(tmp_path.rglob("*.kernel"))) < len(precompiling._loaders())
