@@ -36,6 +36,15 @@ def trained(layer, x, call=lambda layer, x: layer(x)):
     return digest(layer.state_dict())
 
 
+class Model(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x):
+        return self.layer(x)
+
+
 def is_whole(y):
     return "TimeLoop" in y.grad_fn.name()
 
@@ -60,7 +69,7 @@ def test_the_bits_are_the_same_however_the_layer_is_called(tmp_path):
             assert trained(layer, x) == wanted
         recomputed = trained(layer, x, lambda f, x: checkpoint(f, x, use_reentrant=False))
         assert recomputed == wanted
-        assert digest(torch.jit.script(layer)(x)) == digest(layer(x))
+        assert digest(torch.jit.script(Model(layer))(x)) == digest(layer(x))
 
 
 def test_a_recording_of_the_backward_pass_alone_has_no_forward_op(tmp_path):
