@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 from unittest import mock
 
 from samebits import verify
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from samebits.verify.gates.exact.overloads import SampleCall
+
+_Values: TypeAlias = Callable[..., "Tensor"]  # From a source of randomness and sizes.
 
 
 def _outcome(program: Callable[[], object], takes_shortcuts: bool) -> tuple[str, list[object]]:
@@ -57,11 +59,9 @@ def shortcuts(run: Run) -> Result:
     return judged(len(cases), "programs", problems=problems)
 
 
-def _resized(source: Random, x: "Tensor", sizes: dict[int, int]) -> "Tensor":
+def _resized(source: Random, x: "Tensor", sizes: dict[int, int], values: _Values) -> "Tensor":
     """A tensor with other sizes and values, whose axes may be permuted, strided or expanded."""
     import torch
-
-    from samebits.verify.gates.exact.shortcut_cases import values
 
     shape = [sizes.get(n, n) for n in x.shape]
     order, step = list(range(x.dim())), source.choice([1, 1, 1, 2])
@@ -74,7 +74,9 @@ def _resized(source: Random, x: "Tensor", sizes: dict[int, int]) -> "Tensor":
     return y.narrow(source.randrange(x.dim()), 0, 1).expand(shape) if source.random() < 0.1 else y
 
 
-def _variants(run: Run, count: int, accepts: Callable[[Any], object]) -> Iterator["SampleCall"]:
+def _variants(
+    run: Run, count: int, accepts: Callable[[Any], object], values: _Values
+) -> Iterator["SampleCall"]:
     """The samples' calls of the accepted overloads, with other sizes and layouts."""
     import torch
 
@@ -85,7 +87,7 @@ def _variants(run: Run, count: int, accepts: Callable[[Any], object]) -> Iterato
         for call in source.choices(calls, k=count) if calls and accepts(op) else ():
             tensors = {name: x for name, x in call.named.items() if torch.is_tensor(x)}
             sizes = {n: source.randint(1, 12) for x in tensors.values() for n in x.shape if n > 1}
-            named = {name: _resized(source, x, sizes) for name, x in tensors.items()}
+            named = {name: _resized(source, x, sizes, values) for name, x in tensors.items()}
             if "normalized_shape" in call.named:
                 named["normalized_shape"] = [
                     sizes.get(n, n) for n in call.named["normalized_shape"]
@@ -99,10 +101,11 @@ def _variants(run: Run, count: int, accepts: Callable[[Any], object]) -> Iterato
     needs=(TORCH,),
 )
 def repeats_agree(run: Run) -> Result:
+    from samebits.verify.gates.exact.shortcut_cases import values
     from samebits.verify.pytorch.bridge import repeats, routing
 
     problems, count = [], 0
-    calls = list(_variants(run, run.size(3, 60), lambda op: routing.route(op).repeats))
+    calls = list(_variants(run, run.size(3, 60), lambda op: routing.route(op).repeats, values))
     with verify.exact():
         for call in calls:
             with mock.patch.object(repeats.Repeats, "run", lambda *_: None):
@@ -135,6 +138,8 @@ def _layouts(call: "SampleCall") -> str:
     needs=(TORCH,),
 )
 def layouts_agree(run: Run) -> Result:
+    import torch
+
     from samebits.verify.pytorch.bridge import dry_run, routing, small_dry_run
     from samebits.verify.pytorch.dispatch.schemas import as_call
 
@@ -144,7 +149,9 @@ def layouts_agree(run: Run) -> Result:
         return not is_unsafe and (mapped := routing.mapped_op(op)) and mapped.quick_layouts
 
     problems, count = [], 0
-    calls = list(_variants(run, run.size(8, 200), quick_layouts))
+    calls = list(
+        _variants(run, run.size(8, 200), quick_layouts, lambda _, *shape: torch.ones(shape))
+    )
     with mock.patch.object(small_dry_run, "LEAST_ELEMENTS", 0):
         for call in calls:
             arguments = as_call(call.op, call.named)
