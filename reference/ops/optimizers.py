@@ -130,42 +130,52 @@ def torch_adam(
 ) -> tuple[Array | None, ...]:
     """Overwrites and returns p, m, v and, for AMSGrad, `peak`: the largest v so far."""
     rate, root = lr / _bias_correction(e, beta1, step), math.sqrt(_bias_correction(e, beta2, step))
-    settings = AdamSettings(lr, beta1, beta2, eps, weight_decay, is_decoupled)
-    torch_adam_corrected(e, settings, rate, root, p, g, m, v, peak)
+    constants = AdamConstants.of(e, lr, beta1, beta2, eps, weight_decay, is_decoupled, rate, root)
+    torch_adam_with(e, constants, p, g, m, v, peak)
     return p, m, v, peak
 
 
-class AdamSettings(NamedTuple):
-    lr: float
-    beta1: float
-    beta2: float
-    eps: float
-    weight_decay: float
-    is_decoupled: bool
+class AdamConstants(NamedTuple):
+    """What `torch_adam` derives from its settings, which many parameters can share."""
+
+    coupled_decay: float
+    of_moments: tuple[Array, ...]
+    of_move: tuple[Array, ...]
+
+    @classmethod
+    def of(
+        cls,
+        e: Engine,
+        lr: float,
+        beta1: float,
+        beta2: float,
+        eps: float,
+        weight_decay: float,
+        is_decoupled: bool,
+        rate: float,
+        root: float,
+    ) -> "AdamConstants":
+        """`rate` is lr / (1 - beta1**step), and `root` is the square root of 1 - beta2**step."""
+        keep, coupled = (1 - lr * weight_decay, 0) if is_decoupled else (1, weight_decay)
+        of_moments = tuple(map(e.constant, (1 - beta1, beta2, 1 - beta2)))
+        return cls(coupled, of_moments, tuple(map(e.constant, (keep, root, eps, rate))))
 
 
-def torch_adam_corrected(
+def torch_adam_with(
     e: Engine,
-    settings: AdamSettings,
-    rate: float,
-    root: float,
+    constants: AdamConstants,
     p: Array,
     g: Array,
     m: Array,
     v: Array,
     peak: Array | None = None,
 ) -> None:
-    """`torch_adam`, given lr / (1 - beta1**step) and the square root of 1 - beta2**step."""
-    lr, beta1, beta2, eps, weight_decay, is_decoupled = settings
-    if is_decoupled:
-        keep = 1 - lr * weight_decay
-    else:
-        keep, g = 1, _decayed(e, g, p, weight_decay)
-    e.update(_torch_moments, m, v, g, *map(e.constant, (1 - beta1, beta2, 1 - beta2)))
+    e.update(
+        _torch_moments, m, v, _decayed(e, g, p, constants.coupled_decay), *constants.of_moments
+    )
     if peak is not None:
         peak[...] = e.maximum(peak, v)
-    constants = map(e.constant, (keep, root, eps, rate))
-    e.update(_torch_adam_move, p, m, v if peak is None else peak, *constants)
+    e.update(_torch_adam_move, p, m, v if peak is None else peak, *constants.of_move)
 
 
 @internal

@@ -5,6 +5,7 @@ op. A release of PyTorch may drop any of them. This module then still imports, a
 the user everything that is missing, but only once they call a tool that needs some of it.
 """
 
+import ctypes
 import operator
 import pkgutil
 import sys
@@ -203,6 +204,11 @@ def is_transformed() -> bool:
     """Whether `torch.func`, forward-mode autograd or hooks on saved tensors are at work."""
     has_tangents = torch.autograd.forward_ad._current_level >= 0
     return _is_in_functorch() or has_tangents or _saved_tensor_hooks(True) is not None
+
+
+def openmp_thread_setter() -> Callable[[int], None] | None:
+    """`omp_set_num_threads` of the library that PyTorch is linked to, if it has one."""
+    return getattr(ctypes.PyDLL(torch._C.__file__), "omp_set_num_threads", None)
 
 
 def set_node_number(node: Any, number: int) -> None:

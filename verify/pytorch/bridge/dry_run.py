@@ -8,7 +8,7 @@ tensors would spare the arithmetic, but their strides and errors are not always 
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
@@ -54,16 +54,21 @@ class TensorLayout(NamedTuple):
 Layouts: TypeAlias = list[TensorLayout | None]  # Of each result of a call.
 
 
-def signature(value: Any, with_numbers: bool) -> object:
-    """Everything about an argument that the results' layouts can depend on, as a cache key."""
-    if isinstance(value, torch.Tensor):
-        is_plain = value.is_cpu and value.layout is torch.strided and not value.is_nested
-        return (value.dtype, value.shape, value.stride()) if is_plain else value.device
-    if type(value) in (list, tuple):
-        return tuple([signature(item, with_numbers) for item in value])
-    if isinstance(value, torch.Generator) or (not with_numbers and type(value) in NUMBERS):
-        return type(value)
-    return type(value), value
+def signature(values: Iterable[Any], with_numbers: bool) -> object:
+    """Everything about the arguments that the results' layouts can depend on, as a cache key."""
+    key: list[object] = []
+    for value in values:
+        kind = type(value)
+        if kind in NUMBERS:
+            key.append((kind, value) if with_numbers else kind)
+        elif isinstance(value, Tensor):
+            is_plain = value.is_cpu and value.layout is torch.strided and not value.is_nested
+            key.append((value.dtype, value.shape, value.stride()) if is_plain else value.device)
+        elif kind is list or kind is tuple:
+            key.append(signature(value, with_numbers))
+        else:
+            key.append(kind if issubclass(kind, torch.Generator) else (kind, value))
+    return tuple(key)
 
 
 def result_layouts(op: Overload, args: Args, kwargs: Keywords) -> Layouts:

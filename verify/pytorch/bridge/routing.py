@@ -15,6 +15,7 @@ from samebits.verify.pytorch.bridge import (
     collectives,
     custom_ops,
     decomposing,
+    openmp,
     passing,
     safeguards,
     segments,
@@ -60,6 +61,8 @@ class Route(NamedTuple):
     # Its first argument computes each of the ops that this one calls in turn.
     run: Callable[[Proceed, Overload, Args, Keywords], Any]
     repeats: Repeats | None = None
+    # Such an op reads no element, so it needs neither an engine nor a floating-point mode.
+    is_view: bool = False
 
 
 def _direct(proceed: Proceed) -> Callable[..., Any]:
@@ -186,7 +189,7 @@ def route(op: Overload) -> Route:
     if custom_ops.has_python_kernel(op):
         return Route(RouteKind.COMPOSITE, custom_ops.run)
     if _listed_as(passing.ALWAYS, op) or passing.is_foreign_query(op):
-        return Route(RouteKind.PASSED, _direct(stock))
+        return Route(RouteKind.PASSED, _direct(stock), is_view=op.is_view)
     if _listed_as(passing.ON_DISTINCT, op):
         return Route(RouteKind.PASSED, _direct(_on_distinct))
     mapped = mapped_op(op)
@@ -227,14 +230,6 @@ def covers(label: str, dtypes: Iterable[str]) -> bool:
     )
 
 
-@functools.cache
-def _is_plain_view(op: Overload) -> bool:
-    """Such an op reads no element, so it needs neither an engine nor a floating-point mode."""
-    return bool(
-        op.is_view and _listed_as(passing.ALWAYS, op) and route(op).kind is RouteKind.PASSED
-    )
-
-
 class Bridge:
     """The handler of `exact`. It reports to `note` each op that it lets through, and why."""
 
@@ -242,25 +237,30 @@ class Bridge:
         self._allowed, self._note = allowed, note
 
     def __call__(self, below: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
-        if _is_plain_view(op):
+        if (own := route(op)).is_view:
             return op(*args, **kwargs)
-        if (repeats := route(op).repeats) and (result := repeats.run(args, kwargs)) is not None:
+        if own.repeats and (result := own.repeats.run(args, kwargs)) is not None:
             return result
-        return arrays.on_torch_threads(self._compute, None, op, args, kwargs)
+        return arrays.on_torch_threads(self._compute, own, None, op, args, kwargs)
 
     def compute(self, within: Overload | None, op: Overload, args: Args, kwargs: Keywords) -> Any:
         """`within` is the composite op that the user called, if this op is a part of one."""
-        if (repeats := route(op).repeats) and (result := repeats.run(args, kwargs)) is not None:
+        own = route(op)
+        if own.repeats and (result := own.repeats.run(args, kwargs)) is not None:
             return result
-        return self._compute(within, op, args, kwargs)
+        return self._compute(own, within, op, args, kwargs)
 
-    def _compute(self, within: Overload | None, op: Overload, args: Args, kwargs: Keywords) -> Any:
+    def _compute(
+        self, own: Route, within: Overload | None, op: Overload, args: Args, kwargs: Keywords
+    ) -> Any:
         if safeguards.writes_values(op):
             args = safeguards.without_overlap(op, args, kwargs)
         compute = functools.partial(self.compute, within or op)
         try:
             try:
-                return route(op).run(compute, op, args, kwargs)
+                if own.kind is RouteKind.COMPOSITE or not openmp.would_compete(args):
+                    return own.run(compute, op, args, kwargs)
+                return openmp.on_one_thread(own.run, compute, op, args, kwargs)
             except SparseRefusal:
                 return sparse.run(compute, op, args, kwargs)
         except Refusal as refusal:

@@ -84,6 +84,9 @@ _switching = threading.RLock()
 
 @contextmanager
 def one_thread() -> Iterator[None]:
+    if torch.get_num_threads() == 1:  # If `openmp` set that, it must not become the global count.
+        yield
+        return
     with _switching:
         before = torch.get_num_threads()
         torch.set_num_threads(1)

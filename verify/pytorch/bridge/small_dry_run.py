@@ -80,7 +80,7 @@ def _shrunk(name: str, value: Any, strides: list[_Factors] | None, primes: dict[
 
 def _on_small(op: Overload, positional: int, small: Keywords) -> Layouts | None:
     with_numbers = torch.Tag.pointwise not in op.tags
-    options = dry_run.signature(list(small.values()), with_numbers)
+    options = dry_run.signature(small.values(), with_numbers)
     if (key := (op, *small, options, torch.get_default_dtype())) not in _found:
         if len(_found) >= _KEPT:
             _found.clear()

@@ -90,7 +90,7 @@ class _Mode(internals.DispatchMode):
                 return op(*args, **kwargs or {})
             if internals.mode_in_slot(internals.TRACING_SLOT) and is_exact():
                 raise NotExactError(f"exact() cannot trace {op} at {callers.place()}: {_TRACING}")
-        if isinstance(op, internals.HigherOrderOperator):
+        if type(op) is not Overload and isinstance(op, internals.HigherOrderOperator):
             return _unknown_higher_order(op, args, kwargs or {})
         if types and any(kind.__torch_dispatch__ is not _PLAIN_DISPATCH for kind in types):
             return NotImplemented  # The subclass takes the op apart, and the parts come back here.

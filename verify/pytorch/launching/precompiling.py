@@ -37,7 +37,6 @@ def _loaders() -> list[Callable[[], object]]:
         broadcast.walk,
         loops.primitive_loop("log").kernel,
         matmul.packed_kernel,
-        loops.primitive_loop("sin").kernel,
         matmul.streaming_kernel,
         softmax.log_softmax_rows,
         reductions.SUM.columns,

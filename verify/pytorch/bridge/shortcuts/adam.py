@@ -1,5 +1,6 @@
 """The default step of `torch.optim.Adam` and `AdamW`, in two passes instead of about ten ops."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from samebits.reference import engines
 from samebits.reference.native.memory import Array
-from samebits.reference.ops.optimizers import AdamSettings, torch_adam_corrected
+from samebits.reference.ops.optimizers import AdamConstants, torch_adam_with
 from samebits.verify.pytorch import internals
 from samebits.verify.pytorch.bridge import arrays
 from samebits.verify.pytorch.bridge.dry_run import TensorLayout
@@ -28,14 +29,16 @@ def _step(original: Callable[..., None], *lists: list[Tensor], **options: Any) -
     if len(lists) != 6 or not _takes(options):
         original(*lists, **options)
         return
-    settings = AdamSettings(*[options[name] for name in _SETTINGS])
     used = lists if options["amsgrad"] else (*lists[:4], lists[5])
+    whole: list[Tensor] = []
+    constants = functools.cache(functools.partial(_constants, options))
     for place, tensors in enumerate(zip(*used, strict=False)):
         if (views := _views(tensors)) is None:
             original(*[own[place : place + 1] for own in lists], **options)
         else:
-            arrays.on_torch_threads(_update, settings, *views)
-            torch.autograd.graph.increment_version((tensors[0], *tensors[2:]))
+            arrays.on_torch_threads(_update, constants, *views)
+            whole += tensors[0], *tensors[2:]
+    torch.autograd.graph.increment_version(whole)
 
 
 def _takes(options: dict[str, Any]) -> bool:
@@ -62,9 +65,15 @@ def _views(tensors: tuple[Tensor, ...]) -> list[Array] | None:
     return [count, *operands] if all(x.flags.c_contiguous for x in operands) else None
 
 
-def _update(settings: AdamSettings, count: Array, *operands: Array) -> None:
+def _constants(options: dict[str, Any], step: float) -> AdamConstants:
     """The corrections are PyTorch's own expressions, so they use the C library's `pow` too."""
-    step = float(count[()] + np.float32(1))
-    rate, root = settings.lr / (1 - settings.beta1**step), (1 - settings.beta2**step) ** 0.5
-    count[()] = step
-    torch_adam_corrected(engines.current(), settings, rate, root, *operands)
+    lr, beta1, beta2, eps, decay, is_decoupled = (options[name] for name in _SETTINGS)
+    rate, root = lr / (1 - beta1**step), (1 - beta2**step) ** 0.5
+    return AdamConstants.of(
+        engines.current(), lr, beta1, beta2, eps, decay, is_decoupled, rate, root
+    )
+
+
+def _update(constants: Callable[[float], AdamConstants], count: Array, *operands: Array) -> None:
+    count[()] = count.item() + 1
+    torch_adam_with(engines.current(), constants(count.item()), *operands)
