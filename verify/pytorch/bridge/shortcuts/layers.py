@@ -26,6 +26,8 @@ _CELLS = {
     "rnn_relu": recurrent.RELU,
 }
 _ARGUMENTS = 9  # Of the overloads for padded and for packed sequences alike.
+# For so few rows in all, packing so large a weight takes longer than the ops do.
+_FEW_ROWS, _WIDE = 4, 256
 
 
 def _layer_op(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -86,6 +88,8 @@ class _Call:
         if self._is_packed and not (is_sorted and x.shape[:-1] == (sum(batches),)):
             return False
         batch, size = batches[0], first[0].size(-1)
+        if sum(batches) < _FEW_ROWS and size >= _WIDE:
+            return False
         width, shapes = recurrent.GATES[self._cell] * size, []
         for layer in range(self._layers):
             inputs = size * self._directions if layer else x.shape[-1]
