@@ -227,6 +227,8 @@ def test_gate_fails_on_a_fault(name, monkeypatch):
     if not name.startswith(EXPLAINED):
         monkeypatch.setattr(properties, "_PHASES", ("generate",))
         monkeypatch.setattr(runs, "with_divergence", lambda result, *_: result)
+    if name != "exact.repeats":
+        exact.without_repeats(monkeypatch)
     plant = next(fault for pattern, fault in FAULTS.items() if fnmatch.fnmatchcase(name, pattern))
     plant(monkeypatch, name.split(".")[1])
     with np.errstate(all="ignore"):

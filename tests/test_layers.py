@@ -38,7 +38,7 @@ DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.spl
 FORWARDER = "verify.kernels.zoo"
 # Objects of Numba, the standard library and aten, whose private names happen to match ours.
 OTHER_PROJECTS = {"compiled", "os", "sys.modules['multiprocessing.process']", "aten"}
-ADAPTERS_MAY_CALL = {"run", "update", "constant", "equal", "cast", "at"}
+ADAPTERS_MAY_CALL = {"prepared", "run", "update", "constant", "equal", "cast", "at"}
 NAMED_TUPLE_METHODS = {"_replace", "_asdict", "_fields", "_make", "_field_defaults"}
 
 

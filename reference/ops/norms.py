@@ -16,7 +16,6 @@ from samebits.reference.ops.reductions_moments import (
     count_of,
     scale_for,
     unscaled_mean,
-    whole_mean,
 )
 from samebits.reference.tape import Vjp
 from samebits.reference.validation import number
@@ -44,7 +43,7 @@ def unit_value(
     return e.mul(e.sub(e.sub(e.mul(x, prescale), rough), fine), inverse)
 
 
-_unit_of, _mean_of, _variance_of = (f.function for f in (unit_value, whole_mean, unscaled_mean))
+_unit_of, _variance_of = unit_value.function, unscaled_mean.function
 
 
 def _statistics(e: Engine, x: Array, axes: Axes, is_centred: bool, eps: Array) -> Array:
@@ -293,5 +292,7 @@ def _moved_statistics(
     take: Array,
     keep: Array,
 ) -> tuple[Array, Array]:
-    new_mean, new_var = _mean_of(e, scale, rough, fine), _variance_of(e, squares, count, scale)
+    is_infinite = e.equal(e.abs(rough), e.constant(math.inf))
+    new_mean = e.where(is_infinite, rough, e.div(e.add(rough, fine), scale))
+    new_var = _variance_of(e, squares, count, scale)
     return e.fma(take, new_mean, e.mul(keep, mean)), e.fma(take, new_var, e.mul(keep, var))

@@ -50,8 +50,21 @@ def _mean_left(e: Engine, x: Array, axes: Axes, mean: Array) -> Array:
 
 
 @internal
-@replaceable("norm.gradients")
 def native_norm_backward(
+    e: Engine,
+    g: Array,
+    x: Array,
+    weight: Array | None,
+    mean: Array,
+    inverse: Array,
+    axes: Axes,
+    wanted: Sequence[bool],
+) -> Gradients:
+    return _gradients(e, g, x, weight, mean, inverse, axes, wanted)
+
+
+@replaceable("norm.gradients")
+def _gradients(
     e: Engine,
     g: Array,
     x: Array,

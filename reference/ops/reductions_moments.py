@@ -69,15 +69,6 @@ class Centred:
         self.values = e.sub(shifted, self.fine)
         self.squares = e.sum(e.mul(self.values, self.values), axes)
 
-    def mean(self, e: Engine) -> Array:
-        return e.run(whole_mean, self.scale, self.rough, self.fine)
-
-
-@formula()
-def whole_mean(e: Engine, scale: Array, rough: Array, fine: Array) -> Array:
-    is_infinite = e.equal(e.abs(rough), e.constant(math.inf))
-    return e.where(is_infinite, rough, e.div(e.add(rough, fine), scale))
-
 
 @formula()
 def unscaled_mean(e: Engine, squares: Array, count: Array, scale: Array) -> Array:

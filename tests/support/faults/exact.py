@@ -18,6 +18,13 @@ from samebits.verify.goldens import store
 from samebits.verify.pytorch.launching.matrix.settings import Setting
 
 
+def without_repeats(patch):
+    """A repeat calls compiled code directly, so it would miss a fault that is patched in."""
+    from samebits.verify.pytorch.bridge import repeats
+
+    patch.setattr(repeats.Repeats, "run", lambda *_: None)
+
+
 def _scaled(patch, name, factor):
     after(patch, ops, name, lambda y, *_: np.asarray(y * np.float32(factor)))
 

@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from faults.exact import without_repeats
 from torch import nn
 from torch.nn import functional as F
 from torch.special import bessel_j0
 
 from samebits.reference import Tensor, ops
+from samebits.reference.engines.fast.engine import FastEngine
 from samebits.verify import NotExactError, digest, exact, record
 from samebits.verify.common import extras
 from samebits.verify.gates.exact import overloads
@@ -379,7 +381,8 @@ def test_the_opinfo_check_tells_right_from_wrong(monkeypatch):
         return judge("", lambda dtype: function(x.to(dtype)), torch.float32)[0]
 
     assert (verdict(torch.tanh), verdict(bessel_j0)) == ("agree", "refused")
-    monkeypatch.setattr(ops.tanh, "recipe", ops.erf.recipe)
+    without_repeats(monkeypatch)
+    monkeypatch.setattr(FastEngine, "tanh", FastEngine.erf)
     assert verdict(torch.tanh) == "wrong"
 
 
