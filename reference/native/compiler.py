@@ -15,11 +15,13 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast, get_type_hints
 
 import numba
 import numpy as np
+from llvmlite.binding import parse_assembly
 from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.core import serialize, typing
 from numba.core.base import BaseContext
-from numba.core.compiler import CompileResult
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
@@ -55,17 +57,49 @@ NUMBA_TYPES: dict[type, types.Type] = {
 }
 
 
+class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """The code of a function that is only ever linked into programs.
+
+    Numba would optimise it and make machine code of it, and then do both again in each caller.
+    That is over a third of the time that compiling takes.
+    """
+
+    def _optimize_final_module(self) -> None:
+        """The program that links it optimises it."""
+
+    def _finalize_final_module(self) -> None:
+        """Load only the variables, since Numba goes on to set one of them."""
+        whole = self._final_module
+        variables = (str(v) for v in whole.global_variables if "NumbaEnv" in v.name)
+        self._final_module = parse_assembly("\n".join(variables))
+        self._final_module.triple, self._final_module.data_layout = whole.triple, whole.data_layout
+        super()._finalize_final_module()
+        self._loaded, self._final_module = self._final_module, whole
+
+
+class _HelperCompiler(Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Callable[..., Any]) -> CompileResult:
+        codegen = self.state.targetctx.codegen()
+        self.state.library = _HelperLibrary(codegen, function.__qualname__)
+        return super().compile_extra(function)
+
+
+def _helper(function: F, is_inline: bool) -> F:
+    # Unless it is given, Numba takes `forceinline` from the first caller.
+    options = {"forceinline": is_inline, "pipeline_class": _HelperCompiler, **_OPTIONS}
+    return cast(F, register_jitable(**options)(function))
+
+
 def inline(function: F) -> F:
     """Let compiled code call `function`, inlined so that loops over it vectorise."""
     DECLARATIONS.setdefault(function, []).append("inline")
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return _helper(function, is_inline=True)
 
 
 def routine(function: F) -> F:
     """Let compiled code call `function`, which is too large to inline."""
     DECLARATIONS.setdefault(function, []).append("routine")
-    # Unless it is given, Numba takes `forceinline` from the first caller.
-    return cast(F, register_jitable(forceinline=False, **_OPTIONS)(function))
+    return _helper(function, is_inline=False)
 
 
 def define(
