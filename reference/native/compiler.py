@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast, get_type_hints
 import numba
 import numpy as np
 from llvmlite.binding import parse_assembly
-from llvmlite.ir import IRBuilder, Value
+from llvmlite.ir import IRBuilder, Module, Value
 from numba import types
 from numba.core import serialize, typing
 from numba.core.base import BaseContext
@@ -63,6 +63,13 @@ class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
     Numba would optimise it and make machine code of it, and then do both again in each caller.
     That is over a third of the time that compiling takes.
     """
+
+    def add_ir_module(self, module: Module) -> None:
+        """A routine stays a call. Inlined into an outer loop, its own loop may not vectorise."""
+        for function in module.functions:
+            if not function.is_declaration and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
 
     def _optimize_final_module(self) -> None:
         """The program that links it optimises it."""
