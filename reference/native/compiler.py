@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast, get_type_hints
 
 import numba
 import numpy as np
-from llvmlite.binding import parse_assembly
+from llvmlite.binding import ModuleRef, parse_assembly
 from llvmlite.ir import IRBuilder, Module, Value
 from numba import types
 from numba.core import serialize, typing
@@ -63,6 +63,8 @@ class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
     Numba would optimise it and make machine code of it, and then do both again in each caller.
     That is over a third of the time that compiling takes.
     """
+
+    _final_module: ModuleRef
 
     def add_ir_module(self, module: Module) -> None:
         """A routine stays a call. Inlined into an outer loop, its own loop may not vectorise."""

@@ -44,6 +44,7 @@ Statistics: TypeAlias = tuple[Float, Float, Float, Float, Float]
 STATISTICS = 5
 SPAN = 256  # Columns of the weight's gradient that are summed together.
 _LEAST_WIDTH = 4  # With narrower pieces the primitives are faster: they vectorise across rows.
+_WIDE = 128  # A vector loop over a piece with fewer elements is mostly its slow remainder.
 _TOGETHER = 1024  # The statistics of short rows are found together, up to this many elements.
 _ZERO, _ONE = Float(0), Float(1)
 _ONE_BITS, _NEGATIVE_ZERO_BITS = ONE, SIGN  # A weight and a bias that do nothing.
@@ -169,9 +170,23 @@ def _gathered(x: Floats, row: int, sizes: _Sizes, scratch: Floats) -> Floats:
     return scratch
 
 
+@inline
+def _run_length(sizes: _Sizes) -> int:
+    """Results go straight to wide pieces. Narrow ones are computed together, and then scattered."""
+    return sizes.width if sizes.width >= _WIDE else sizes.pieces * sizes.width
+
+
+@inline
+def _target(y: Floats, row: int, first: int, sizes: _Sizes, scratch: Floats) -> Floats:
+    """Where to write the run of a row's results that starts at `first`."""
+    is_direct = _run_length(sizes) == sizes.width
+    return y + (first * sizes.rows + row * sizes.width) if is_direct else scratch
+
+
 @routine
 def _scatter(y: Floats, row: int, sizes: _Sizes, values: Floats) -> None:
-    _copy_pieces(y + row * sizes.width, sizes.rows * sizes.width, values, sizes.width, sizes)
+    if _run_length(sizes) > sizes.width:
+        _copy_pieces(y + row * sizes.width, sizes.rows * sizes.width, values, sizes.width, sizes)
 
 
 @Kernel
@@ -196,10 +211,13 @@ def normalise_rows(
         for row in range(top, top + count):
             statistics, own = _statistics_of(saved, row, rows), x + (row - top) * width
             if has_weight_by_row:
-                weight, bias, y = weights[row], biases[row], scratch + n
-                for i in range(n):
-                    y[i] = canonical(scalars.fma(_unit(own[i], statistics), weight, bias))
-                _scatter(result, row, sizes, y)
+                weight, bias, run = weights[row], biases[row], _run_length(sizes)
+                for first in range(0, n, run):
+                    y = _target(result, row, first, sizes, scratch + n)
+                    for i in range(run):
+                        unit = _unit(own[first + i], statistics)
+                        y[i] = canonical(scalars.fma(unit, weight, bias))
+                _scatter(result, row, sizes, scratch + n)
             else:
                 y = result + row * width
                 for i in range(width):
@@ -255,11 +273,12 @@ def _input_gradient(
     h_mean = _terms(n, h) / Float(n) if sizes.is_centred else _ZERO
     projection = dot(n, h, units) / Float(n)
     _, _, _, inverse, scale = statistics
-    own = y + row * n if sizes.pieces == 1 else units + 2 * n
-    for i in range(n):
-        own[i] = canonical(scalars.fma(-units[i], projection, h[i] - h_mean) * inverse * scale)
-    if sizes.pieces > 1:
-        _scatter(y, row, sizes, own)
+    for first in range(0, n, _run_length(sizes)):
+        own, unit, weighted = _target(y, row, first, sizes, units + 2 * n), units + first, h + first
+        for i in range(_run_length(sizes)):
+            centred = scalars.fma(-unit[i], projection, weighted[i] - h_mean)
+            own[i] = canonical(centred * inverse * scale)
+    _scatter(y, row, sizes, units + 2 * n)
 
 
 @Kernel
