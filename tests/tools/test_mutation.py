@@ -204,6 +204,27 @@ def test_a_run_tells_every_outcome_apart_and_resumes(checkout, mutate, tmp_path)
     assert "its run differs in source" in refused.stderr
 
 
+def test_a_mutant_of_verify_gets_the_unit_tests_too_and_one_of_the_reference_does_not(
+    checkout, mutate, tmp_path
+):
+    (checkout / "verify/judge.py").write_text("def passes(error):\n    return error <= 1\n")
+    (tests := checkout / "tests/verify").mkdir(parents=True)
+    (checkout / "pyproject.toml").write_text(
+        '[tool.pytest.ini_options]\naddopts = "-p no:samebits"'
+    )
+    (tests / "test_judge.py").write_text(
+        "from samebits.reference import toy\n"
+        "from samebits.verify.judge import passes\n"
+        "def test_it():\n"
+        "    assert passes(1) and toy.unused() == 40\n"
+    )
+    done = mutate("--files=verify/judge.py", "--checks=test.*", "--checks=toy.checked")
+    mutants = json.loads((tmp_path / "results.json").read_text())["mutants"]
+    found = {(m["scope"], m["old"]): m["with_goldens"].get("by") for m in mutants}
+    assert found["passes", "<="] == "test.test_judge.py", done.stderr
+    assert found["passes", "1"] is found["unused", "40"] is None
+
+
 def test_a_gate_that_fails_with_no_mutation_stops_the_run(checkout, mutate):
     (checkout / "golden/toy.json").write_text("21")
     done = mutate()

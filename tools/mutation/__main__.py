@@ -1,4 +1,4 @@
-"""Make random mutations in copies of the reference, and see whether the quick gates fail."""
+"""Make random mutations in copies of the source, and see whether the quick gates fail."""
 
 import argparse
 import compileall
@@ -28,7 +28,7 @@ def _options() -> argparse.Namespace:
     add("--seed", type=int, default=0, help="chooses the sample (default: 0)")
     results_file = Path("reports/mutations.json")
     add("--results", type=Path, default=results_file, help="the file to write, or to resume from")
-    add("--files", action="append", metavar="GLOB", help="only these files of reference/")
+    add("--files", action="append", metavar="GLOB", help="only these, in reference/ or verify/...")
     add("--checks", action="append", metavar="GLOB", help="only these gates and probes")
     add("--skip", action="append", metavar="GLOB", help="none of these gates and probes")
     add("--patience", type=positive, default=300, help="extra seconds before a gate times out")
@@ -46,6 +46,8 @@ def _baseline(
     with copies.fresh() as copy:
         names = [x for x in copy.names() if _matches(x, run["checks"])]
     names = [name for name in names if not _matches(name, run["skip"])]
+    if not any(pattern.startswith("verify/") for pattern in run["files"]):
+        names = [name for name in names if not name.startswith(inside.TEST)]
     if all(name.startswith(inside.PROBE) for name in names):
         raise Stopped(f"no gate matches {' or '.join(run['checks'])}")
     print(f"Running {len(names)} gates and probes with no mutation", flush=True)
@@ -58,7 +60,7 @@ def _run(options: argparse.Namespace, copies: Copies, threads: ThreadPoolExecuto
         "source": cache.source_digest(copies.source),
         "compiler": cache.build_key(),
         "seed": options.seed,
-        "files": options.files or ["**/*.py"],
+        "files": options.files or sites.DEFAULT_FILES,
         "checks": options.checks or ["*"],
         "skip": options.skip or [],
     }

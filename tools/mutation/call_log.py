@@ -1,4 +1,4 @@
-"""Logs which of the reference's functions run, in Python or as part of a kernel.
+"""Logs which of samebits' functions run, in Python or as part of a kernel.
 
 A copy of the tree starts this in every process, as its `sitecustomize`. The log only orders and
 selects gates, so a gap in it can make a mutant count as missed, but never as caught.
@@ -13,7 +13,7 @@ from typing import Any
 
 LOG = "SAMEBITS_CALL_LOG"
 CACHE = "cache:"  # Starts a line that names a folder of kernels.
-_REFERENCE = "/samebits/reference/"
+_PACKAGE = "/samebits/"
 # The methods that run a compiled kernel. Tracing cannot see into one, so its parts are looked up.
 KERNEL_CALLERS = ("Program.code", "Kernel.__call__", "Loop.__call__")
 
@@ -28,7 +28,7 @@ def start() -> None:
 
 def _on_call(frame: FrameType, *_: object) -> None:
     code = frame.f_code
-    if _REFERENCE in code.co_filename:
+    if _PACKAGE in code.co_filename:
         if code.co_qualname in KERNEL_CALLERS:
             owner = frame.f_locals["self"]
             _note_kernel(getattr(owner, "kernel", owner))
@@ -58,8 +58,9 @@ def _note_kernel(program: Any) -> None:
 
 def _place(code: CodeType) -> str:
     """The file and outermost function, or "" for a module's body, which every gate runs."""
-    file, scope = code.co_filename.partition(_REFERENCE)[2], code.co_qualname.partition(".<")[0]
-    return f"reference/{file}:{scope}" if file and not scope.startswith("<") else ""
+    file, scope = code.co_filename.rpartition(_PACKAGE)[2], code.co_qualname.partition(".<")[0]
+    is_ours = file.startswith(("reference/", "verify/"))
+    return f"{file}:{scope}" if is_ours and not scope.startswith("<") else ""
 
 
 def _log(*lines: str) -> None:

@@ -15,6 +15,7 @@ from samebits.verify.common.workers import Worker, WorkerError
 from tools.mutation import inside
 
 PASS, FAIL, CRASH, TIMEOUT, NOT_RUN = "PASS", "FAIL", "CRASH", "TIMEOUT", "NOT RUN"
+_FOR_TESTS = "tests", "tools", "docs", "examples", "pyproject.toml", "README.md"
 
 
 class Stopped(Exception):
@@ -32,6 +33,9 @@ def snapshot(checkout: Path, source: Path) -> None:
     for name in ("reference", "verify", "golden"):
         shutil.copytree(checkout / name, source / "samebits" / name)
     shutil.copytree(checkout / "tools", source / "tools")
+    for path in (checkout / name for name in _FOR_TESTS if (checkout / name).exists()):
+        copy = shutil.copytree if path.is_dir() else shutil.copy
+        copy(path, source / "samebits" / path.name)
     start = "from tools.mutation import call_log\n\ncall_log.start()\n"
     (source / "sitecustomize.py").write_text(start, "ascii")
 

@@ -5,11 +5,14 @@ They import samebits late, so that no mutated code runs before `confine`.
 
 import os
 import resource
+import subprocess
+import sys
 from pathlib import Path
 
 from tools.mutation import call_log
 
 PROBE = "probe."  # Starts the name of each probe.
+TEST = "test."  # Starts the name of each file of tests/verify/, as in "test.common/test_ulps.py".
 _MOST_MEMORY = 8 << 30
 
 
@@ -31,16 +34,33 @@ def names() -> list[str]:
     from samebits.verify.gates import GATES
     from tools.mutation.probes import PROBES
 
-    return [*GATES, *PROBES]
+    files = sorted(path.relative_to(_tests()).as_posix() for path in _tests().rglob("test_*.py"))
+    return [*GATES, *PROBES, *[TEST + file for file in files]]
+
+
+def _tests() -> Path:
+    from samebits import verify
+
+    return Path(verify.__file__).parents[1] / "tests" / "verify"
+
+
+def _run_tests(file: str) -> tuple[str, str]:
+    """They get a process of their own, since tests may leave PyTorch or pytest patched."""
+    command = [sys.executable, "-P", "-m", "pytest", "-qx", "--tb=no", str(_tests() / file)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    failures = [line for line in done.stdout.splitlines() if line.startswith(("FAILED", "ERROR"))]
+    return ("FAIL", "".join(failures[:1])) if done.returncode else ("PASS", "")
 
 
 def run(name: str) -> tuple[str, str]:
-    """A gate's verdict and summary, or "PASS" and a probe's digest."""
+    """The verdict and summary of a gate or a file of tests, or "PASS" and a probe's digest."""
     from samebits.verify.gates import runner
     from tools.mutation import probes
 
     call_log.seen.clear()
     if name.startswith(PROBE):
         return "PASS", probes.run(name)
+    if name.startswith(TEST):
+        return _run_tests(name.removeprefix(TEST))
     result = runner.in_worker(name, full=False)
     return result["verdict"], result["summary"]

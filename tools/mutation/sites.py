@@ -38,6 +38,14 @@ _PRIMITIVES |= {"maximum": "minimum", "minimum": "maximum"}
 _PRIMITIVE_COMPARISONS = {"less": "less_equal", "less_equal": "less"}
 _PRIMITIVE_COMPARISONS |= {"greater": "greater_equal", "greater_equal": "greater"}
 
+# All of the reference, and the code in which a fault could give a false PASS or SAME.
+_DECIDING = "checking goldens gradients kernels traces pytorch/auditing pytorch/recording"
+DEFAULT_FILES = [
+    "**/*.py",
+    *[f"verify/{folder}/**/*.py" for folder in _DECIDING.split()],
+    *[f"verify/common/{name}.py" for name in ("digests", "result", "ulps")],
+]
+
 Position = tuple[int, int]  # A line, counted from 1, and a byte in it, counted from 0.
 
 
@@ -63,8 +71,12 @@ class Mutation(NamedTuple):
 
 
 def sample(package: Path, patterns: Iterable[str], seed: int) -> list[Mutation]:
-    """Every mutation, in a random order. Any prefix of the list is a uniform sample."""
-    paths = {path for pattern in patterns for path in (package / "reference").glob(pattern)}
+    """Every mutation, in a random order. Any prefix of the list is a uniform sample.
+
+    A pattern is relative to `reference/`, unless it starts with `verify/`.
+    """
+    whole = [each if each.startswith("verify/") else f"reference/{each}" for each in patterns]
+    paths = {path for pattern in whole for path in package.glob(pattern)}
     found = [
         mutation
         for path in paths

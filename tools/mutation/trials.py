@@ -1,4 +1,4 @@
-"""Runs the gates and probes on the unchanged reference, and then on each mutant."""
+"""Runs the gates and probes on the unchanged source, and then on each mutant."""
 
 import shutil
 import time
@@ -22,7 +22,7 @@ class Baseline(NamedTuple):
     role: str  # "gate", "golden" for a gate that needs the goldens, "probe", or "NOT RUN".
     summary: str
     seconds: float
-    reach: list[str]  # The reference's functions that it called. The results file has this key.
+    reach: list[str]  # The functions that it called. The results file has this key.
 
 
 def baseline(copies: Copies, names: Sequence[str]) -> list[Baseline]:
@@ -95,6 +95,8 @@ def trial(
     copies: Copies, mutation: Mutation, checks: Sequence[Baseline], patience: float
 ) -> dict[str, Any]:
     """Try one mutant, and return its entry in the results."""
+    if not mutation.file.startswith("verify/"):  # The gates alone must hold the reference.
+        checks = [check for check in checks if not check.name.startswith(inside.TEST)]
     start, covering = time.perf_counter(), _covering(mutation, checks)
     others = [check for check in checks if check not in covering]
     with copies.fresh() as copy:

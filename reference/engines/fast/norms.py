@@ -156,6 +156,9 @@ def _copy_pieces(target: Floats, step: int, source: Floats, stride: int, sizes: 
     if sizes.width == 4:  # A plane of 2 x 2 is common, and a constant count makes it one move.
         for piece in range(sizes.pieces):
             copy_floats(target + piece * step, source + piece * stride, 4)
+    elif sizes.width >= _WIDE:
+        for piece in range(sizes.pieces):
+            copy_floats(target + piece * step, source + piece * stride, sizes.width)
     else:
         for piece in range(sizes.pieces):
             copy_run(target + piece * step, source + piece * stride, sizes.width)
