@@ -100,6 +100,15 @@ def test_a_weight_changed_before_the_backward_pass_is_an_error():
             loss.backward()
 
 
+def test_the_backward_pass_uses_the_weight_of_the_forward_pass():
+    layer, x = layer_and_input()
+    with exact():
+        (wanted,) = torch.autograd.grad(layer(x.requires_grad_())[0].sum(), x)
+        loss = layer(x)[0].sum()
+        layer.weight_hh_l0.data = torch.zeros(20, 5)
+        assert torch.equal(torch.autograd.grad(loss, x)[0], wanted)
+
+
 def test_a_wide_layer_on_two_threads_has_the_bits_of_its_ops(monkeypatch):
     torch.manual_seed(0)
     layer, x = nn.LSTM(4, 210), torch.randn(6, 15, 4)

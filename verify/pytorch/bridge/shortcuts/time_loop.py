@@ -75,7 +75,8 @@ class _TimeLoop(torch.autograd.Function):  # type: ignore[misc]
         ctx.set_materialize_grads(False)
         with internals.without_dispatch():
             saved, lasts = arrays.on_torch_threads(_forward, steps, *inputs)
-            ctx.save_for_backward(*inputs, *map(torch.from_numpy, saved))
+            # Like PyTorch's own nodes, a view keeps the weight even if its `data` is replaced.
+            ctx.save_for_backward(*inputs, inputs[1].detach(), *map(torch.from_numpy, saved))
             outputs = _as_sequence(steps, saved.states[1:]), *[last.copy() for last in lasts]
             return tuple(map(_tensor, outputs))
 
@@ -88,10 +89,9 @@ class _TimeLoop(torch.autograd.Function):  # type: ignore[misc]
         is_usual = not has_graph and (cotangents[0] is not None or cotangents[1] is not None)
         if is_usual and conditions.is_allowed() and conditions.are_plain(given):
             with internals.without_dispatch():
-                saved = recurrent.Saved(*[tensor.numpy() for tensor in tensors[count:]])
-                gradients, sums = arrays.on_torch_threads(
-                    _backward, ctx, tensors[1], saved, cotangents
-                )
+                weight, *others = tensors[count:]
+                saved = recurrent.Saved(*[tensor.numpy() for tensor in others])
+                gradients, sums = arrays.on_torch_threads(_backward, ctx, weight, saved, cotangents)
         else:
             unrolled = ctx.unrolled or Unrolled(ctx, ctx.steps, tensors[:count])
             ctx.unrolled = unrolled if has_graph else ctx.unrolled
