@@ -336,10 +336,12 @@ def test_memory_does_not_grow(tmp_path):
         held_after(1)
         tracemalloc.start()
         try:
-            early, late = held_after(5), held_after(25)
+            early, middle, late = held_after(5), held_after(25), held_after(25)
         finally:
             tracemalloc.stop()
-    assert late - early < 8_000  # For over 1,000 events.
+    # Each stretch has over 1,000 events. A leak shows in both. A table from before the tracing
+    # counts as new once, when Python happens to resize it.
+    assert min(middle - early, late - middle) < 8_000
 
 
 def test_a_run_that_raises_is_not_the_same(tmp_path):
