@@ -165,6 +165,12 @@ def test_a_large_call_with_new_shapes_gets_a_small_dry_run_and_pytorchs_errors(m
             x[0] @ x[0]
 
 
+def test_a_large_product_is_not_written_to_an_expanded_tensor():
+    factor = torch.ones(2, 100, 100)
+    with exact(), pytest.raises(RuntimeError, match="more than one element"):
+        torch.ones(2, 1, 100).expand(2, 100, 100).baddbmm_(factor, factor)
+
+
 def test_a_block_does_not_import_the_compiler_but_still_forces_it_eager(tmp_path):
     code = """
 import sys, torch

@@ -35,6 +35,9 @@ def shrunk_layouts(op: Overload, args: Args, kwargs: Keywords) -> Layouts | None
     counts = [x.numel() for x in tensors.values()]
     if schema(op).outs or not counts or max(counts) < LEAST_ELEMENTS or 0 in counts:
         return None
+    # Some kernels refuse to write to an expanded tensor only if it is large.
+    if any(0 in tensors[name].stride() for name in schema(op).written if name in tensors):
+        return None
     strides = {name: _factored(x.shape, x.stride()) for name, x in tensors.items()}
     sizes = {n for x in tensors.values() for n in x.shape}
     sizes.update(n for name in _SIZE_LISTS for n in named.get(name, ()))
