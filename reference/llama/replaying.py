@@ -63,7 +63,7 @@ class _RecordedStep:
         keys, values = self._caches[layer]
         for new, cached in (k, keys), (v, values):
             sizes = cached.shape[1:]
-            self._replay.split(
+            self._replay.split_range(
                 indexing.put_rows, len(cached), 1, *sizes, self._position, new, cached
             )
         mixed, count = attention.decoding_step(

@@ -9,7 +9,7 @@ import ctypes
 import operator
 import pkgutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -135,7 +135,7 @@ _find("torch.autograd.graph:Node._sequence_nr")
 
 # A zero tensor stands for zeros without storing them.
 is_zero_tensor: Callable[[torch.Tensor], bool] = _find("torch:Tensor._is_zerotensor")
-has_storage: Callable[[torch.Tensor], bool] = _find("torch._C:_has_storage", "record, audit")
+has_storage: Callable[[torch.Tensor], bool] = _find("torch._C:_has_storage")
 # Unlike the public methods, these also take a sparse tensor that is not coalesced.
 coo_indices: Callable[[torch.Tensor], torch.Tensor]
 coo_indices = _find("torch:Tensor._indices")
@@ -190,14 +190,16 @@ def wrap_unfused_adam(wrapper: Callable[..., Any]) -> None:
 
 
 @contextmanager
-def layer_op_replaced(name: str, function: Callable[..., Any]) -> Iterator[None]:
-    """Have `torch.nn` call the function for that aten op. TorchScript still compiles the op."""
-    _register_builtin(function, f"aten::{name}")
-    setattr(_FUNCTIONS, name, function)
+def layer_ops_replaced(functions: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
+    """Have `torch.nn` call the functions for those aten ops. TorchScript still compiles the ops."""
+    for name, function in functions.items():
+        _register_builtin(function, f"aten::{name}")
+        setattr(_FUNCTIONS, name, function)
     try:
         yield
     finally:
-        delattr(_FUNCTIONS, name)
+        for name in functions:
+            delattr(_FUNCTIONS, name)
 
 
 def is_transformed() -> bool:

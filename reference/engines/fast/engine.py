@@ -25,6 +25,8 @@ from samebits.reference.native.memory import Array
 class FastEngine(Engine):
     name = "fast"
     fused: ClassVar[FusedKernels] = FusedKernels()
+    # How products and reductions run their kernels. An engine that records its calls replaces it.
+    split_range = staticmethod(parallel.split)
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -109,17 +111,17 @@ class FastEngine(Engine):
             return super().sum(x, axes)
         (kept,) = set(range(x.ndim)).difference(axes)
         runs = x.reshape(math.prod(x.shape[:kept]), x.shape[kept], -1)
-        blocks = reductions.sum_around(runs, self.threads)
+        blocks = reductions.sum_around(runs, self.threads, self.split_range)
         return self.sum_middle(blocks).reshape(kept_shape(x.shape, axes))
 
     def sum_middle(self, x: Array) -> Array:
-        return reductions.SUM(x, self.threads)
+        return reductions.SUM(x, self.threads, self.split_range)
 
     def max_middle(self, x: Array) -> Array:
-        return reductions.MAX(x, self.threads)
+        return reductions.MAX(x, self.threads, self.split_range)
 
     def fma_chain(self, a: Array, b: Array) -> Array:
-        return matmul.fma_chain(a, b, self.threads)
+        return matmul.fma_chain(a, b, self.threads, self.split_range)
 
     def scatter_add(self, target: Array, rows: Array, source: Array) -> None:
         indexing.add_rows(*source.shape, target, rows, source)

@@ -253,9 +253,7 @@ def _cut(kernel: Kernel, a: Array, n: int, threads: int) -> tuple[int, int, int]
     return _COLUMNS, n, -(-n // (COLUMNS * pieces)) * COLUMNS
 
 
-def fma_chain(
-    a: Array, b: Array, threads: int, split: Callable[..., None] = parallel.split
-) -> Array:
+def fma_chain(a: Array, b: Array, threads: int, split: Callable[..., None]) -> Array:
     kernel, count, arguments = _prepared(a, b)
     m, n, is_skinny = a.shape[-2], b.shape[-1], kernel in (streaming_kernel, transposing_kernel)
     if threads > 1:

@@ -1,7 +1,7 @@
 """Kernels for the time loop of an LSTM, a GRU or a plain RNN, forward and backward.
 
-They have no recipe. They must round exactly as the ops that PyTorch calls for each step do under
-`exact()`, and the gate `exact.shortcuts` holds them to that. Threads split the batch.
+They must round exactly as the ops that PyTorch calls for each step do under `exact()`, and the
+gate `exact.shortcuts` holds them to that. Threads split the batch.
 
 All arrays are float32, with the steps in the order in which they run. x is the input's share of
 the gates, [steps, batch, gates * size]. Step i runs the first `batches[i]` rows.
@@ -14,6 +14,7 @@ from llvmlite.ir import IRBuilder, Value
 
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.base import MATMUL_BLOCK
+from samebits.reference.engines.cells import GATES, GRU, LSTM, RELU, TANH
 from samebits.reference.engines.fast import loops, matmul, scalars, tile
 from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.engines.fast.tile import COLUMNS, ROWS
@@ -26,8 +27,6 @@ from samebits.reference.native.transposing import contiguous
 
 Float = np.float32
 
-LSTM, GRU, TANH, RELU = range(4)
-GATES = {LSTM: 4, GRU: 3, TANH: 1, RELU: 1}
 # What a step saves, in planes of [batch, size]. An LSTM saves its four gates and tanh(c). A GRU
 # saves its reset, update and new gates, and the state's share of the new gate.
 _PLANES = {LSTM: 5, GRU: 4, TANH: 0, RELU: 0}

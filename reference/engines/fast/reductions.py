@@ -176,22 +176,20 @@ class Reduction:
         self.rows = Kernel(rows, f"fast.{name}_rows")
         self.columns = Kernel(columns, f"fast.{name}_columns")
 
-    def __call__(self, x: Array, threads: int) -> Array:
+    def __call__(self, x: Array, threads: int, split: Callable[..., None]) -> Array:
         while True:
-            x = self._one_pass(x, parallel.worthwhile(threads, x.size // 6))
+            x = self._one_pass(x, parallel.worthwhile(threads, x.size // 6), split)
             if x.shape[1] == 1:
                 return x[:, 0]
 
-    def _one_pass(self, x: Array, threads: int) -> Array:
+    def _one_pass(self, x: Array, threads: int, split: Callable[..., None]) -> Array:
         outer, n, inner = x.shape
         blocks = -(-n // (ROW_BLOCK if inner == 1 else COLUMN_BLOCK))
         y = np.empty((outer, blocks, inner), FLOAT32)
         if inner == 1:
-            parallel.split(self.rows, outer * blocks, threads, n, x, y)
+            split(self.rows, outer * blocks, threads, n, x, y)
         else:
-            parallel.split(
-                self.columns, outer * blocks * -(-inner // _COLUMN_SPAN), threads, n, inner, x, y
-            )
+            split(self.columns, outer * blocks * -(-inner // _COLUMN_SPAN), threads, n, inner, x, y)
         return y
 
 
@@ -231,8 +229,8 @@ def sum_runs(start: int, stop: int, runs: int, rows: int, width: int, x: Floats,
         y[piece] = sum_block(partial, 8 * groups)
 
 
-def sum_around(x: Array, threads: int) -> Array:
+def sum_around(x: Array, threads: int, split: Callable[..., None]) -> Array:
     """The first pass over both outer axes of a contiguous, non-empty array of three."""
     y = np.empty((x.shape[1], -(-x.shape[0] * x.shape[2] // ROW_BLOCK), 1), FLOAT32)
-    parallel.split(sum_runs, y.size, parallel.worthwhile(threads, x.size // 4), *x.shape, x, y)
+    split(sum_runs, y.size, parallel.worthwhile(threads, x.size // 4), *x.shape, x, y)
     return y

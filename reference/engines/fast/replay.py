@@ -11,16 +11,18 @@ import numpy as np
 
 from samebits.reference.dtypes import INT64
 from samebits.reference.engines.base import SIGNATURES
-from samebits.reference.engines.fast import loops, matmul
+from samebits.reference.engines.fast import loops
 from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.native import parallel
 from samebits.reference.native.kernel import Kernel
 from samebits.reference.native.memory import Array, Longs, address, as_words, unnested
 from samebits.reference.native.parallel import call_with, trampoline
 
-_HEADER = 4  # Words before a call's other arguments: its kernel, two arguments, and their count.
+_HEADER = 4  # A call starts with its kernel, two arguments, and the count of its other arguments.
 _WORK_QUEUE = -1  # A placeholder for the work queue's address, which changes in a forked child.
-_POLLING_GAIN = 16  # Higher than usual, since no Python runs between one kernel and the next.
+# It multiplies the estimate of time that decides how many threads to use. It is higher than usual,
+# since no Python runs between one kernel and the next.
+_POLLING_GAIN = 16
 
 
 @Kernel
@@ -50,7 +52,7 @@ class Replay(FastEngine):
         self._calls += kernel.code.address, first, second, len(others), *others
         self._count += 1
 
-    def split(
+    def split_range(
         self,
         kernel: Kernel,
         length: int,
@@ -61,6 +63,7 @@ class Replay(FastEngine):
     ) -> None:
         """Record what `parallel.split_any` would do."""
         assert scratch <= parallel.SCRATCH_SIZE
+        # The trampoline's arguments after the range. The last is a slot for the thread's buffer.
         slots = kernel.code.address, self._words(arguments), len(arguments), scratch, 0
         if threads == 1:
             self._record(trampoline, 0, length, *slots)
@@ -73,7 +76,7 @@ class Replay(FastEngine):
         self, kernel: Kernel, length: int, nanoseconds: int, *arguments: object, scratch: int = 0
     ) -> None:
         threads = parallel.worthwhile(self.threads, nanoseconds, _POLLING_GAIN)
-        self.split(kernel, length, threads, *arguments, scratch=scratch)
+        self.split_range(kernel, length, threads, *arguments, scratch=scratch)
 
     def map(self, name: str, operands: tuple[Array, ...]) -> Array:
         assert all(x.shape == operands[0].shape and x.flags.c_contiguous for x in operands)
@@ -81,13 +84,12 @@ class Replay(FastEngine):
         self._record(loops.primitive_loop(name).kernel, y.size, (*operands, y))
         return y
 
-    def fma_chain(self, a: Array, b: Array) -> Array:
-        return matmul.fma_chain(a, b, self.threads, self.split)
-
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError("a replay cannot record this primitive")
 
-    parallel_for = cast = run = update = sum_middle = max_middle = sum = scatter_add = _refuse
+    parallel_for = call = cast = run = update = sum_middle = max_middle = sum = scatter_add = (
+        _refuse
+    )
 
     def play(self) -> None:
         if len(self._table) != len(self._calls):

@@ -21,8 +21,10 @@ from samebits.verify.pytorch.launching.matrix.settings import Setting
 def without_repeats(patch):
     """A repeat calls compiled code directly, so it would miss a fault that is patched in."""
     from samebits.verify.pytorch.bridge import repeats
+    from samebits.verify.pytorch.bridge.shortcuts import adam
 
     patch.setattr(repeats.Repeats, "run", lambda *_: None)
+    patch.setattr(adam, "_traced", lambda *_: None)
 
 
 def _scaled(patch, name, factor):

@@ -78,7 +78,7 @@ def long_rows_drift(patch, name):
 
 
 def wrong_layout(patch, name):
-    def drift(product, a, b, threads):
+    def drift(product, a, b, *_):
         is_hit = matmul._kernel_for(a.shape[-2], b) is matmul.transposing_kernel
         return flipped(product) if is_hit else product
 

@@ -13,12 +13,13 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from trees import python
 
+from samebits import verify
 from samebits.reference import engine
 from samebits.reference.engines.fast import recurrent
 from samebits.verify import digest, exact, record
 from samebits.verify.gates.exact import shortcut_cases, shortcuts
 from samebits.verify.pytorch.bridge import dry_run, repeats
-from samebits.verify.pytorch.bridge.shortcuts import conditions, unrolled
+from samebits.verify.pytorch.bridge.shortcuts import adam, conditions, one_step, rebuilding
 from samebits.verify.pytorch.launching import precompiling
 
 
@@ -124,14 +125,49 @@ def differs_somewhere(use):
     return any(shortcuts._outcome(p, True)[0] != shortcuts._outcome(p, False)[0] for p in programs)
 
 
-def test_the_gate_sees_second_order_gradients_added_in_another_order(monkeypatch):
-    monkeypatch.setattr(unrolled.Unrolled, "takes_over", lambda *_: False)
-    assert differs_somewhere("second_order")
+@pytest.mark.parametrize("build", ["recurrent", "stepwise"])
+def test_the_gate_sees_second_order_gradients_added_in_another_order(monkeypatch, build):
+    monkeypatch.setattr(rebuilding.Rebuilt, "try_hand_over", lambda *_: False)
+    assert differs_somewhere(f"{build}, second_order")
+
+
+def test_the_gate_sees_a_cell_that_takes_its_products_in_the_other_order(monkeypatch):
+    sound = one_step.one_step
+    monkeypatch.setattr(one_step, "one_step", lambda *call, **_: sound(*call[:4], False))
+    assert differs_somewhere("GRU, stepwise, once")
+
+
+def test_the_gate_sees_a_step_of_adam_with_another_correction(monkeypatch):
+    sound = adam._constants
+    monkeypatch.setattr(adam, "_constants", lambda options, step: sound(options, step + 1e-5))
+    assert differs_somewhere("Adam")
+
+
+def test_a_cell_is_one_node_unless_its_weight_is_frozen():
+    cell, x = nn.GRUCell(3, 5), torch.ones(2, 3, requires_grad=True)
+    with exact():
+        assert "Step" in cell(x).grad_fn.name()
+        cell.weight_ih.requires_grad_(False)
+        y = cell(reused := x.clone())
+        reused.zero_()  # PyTorch has not saved it.
+        y.sum().backward()
+    assert x.grad.count_nonzero() == 6
+
+
+def test_a_cell_with_wrong_shapes_gets_pytorchs_own_errors():
+    cell, x = nn.LSTMCell(3, 5), torch.ones(2, 3)
+    with exact():
+        with pytest.raises(RuntimeError, match="doesn't match hidden0 batch size 1"):
+            cell(x, (torch.ones(1, 5), torch.ones(1, 5)))
+        loss = cell(x)[0].sum()
+        x.data = torch.ones(7, 3)
+        with pytest.raises(RuntimeError, match="size"):
+            loss.backward()
 
 
 def test_the_gate_sees_a_negative_zero_that_packing_would_have_lost(monkeypatch):
     monkeypatch.setattr(recurrent, "plus_zero", lambda e, x: x)
-    assert differs_somewhere("once")
+    assert differs_somewhere("recurrent, once")
 
 
 def test_a_repeat_tells_the_zeros_apart_and_copies_an_operand_that_overlaps(monkeypatch):
@@ -149,6 +185,49 @@ def test_a_repeat_tells_the_zeros_apart_and_copies_an_operand_that_overlaps(monk
     assert calls
 
 
+@pytest.mark.parametrize(
+    ("function", "is_repeated"),
+    [
+        (lambda x: x.T @ x, True),
+        (lambda x: torch.addmm(x[0], x[:, :4], x[:4], beta=2), True),
+        (lambda x: x.sum(0), True),
+        (lambda x: x.mean((0, 1), keepdim=True), True),
+        (lambda x: x[:, ::2].sum(1), False),
+        (lambda x: x.sum(0, dtype=torch.int64), False),
+        (lambda x: x.sum(0, dtype=torch.float64), False),
+    ],
+)
+def test_products_and_sums_are_repeated_on_new_values(monkeypatch, function, is_repeated):
+    inputs, calls, sound = 9 * torch.randn(4, 13, 6), [], repeats._Repeat.__call__
+    monkeypatch.setattr(repeats._Repeat, "__call__", lambda *a: calls.append(1) or sound(*a))
+    with exact():
+        results = [function(x).tolist() for x in inputs]
+        assert bool(calls) == is_repeated
+        monkeypatch.setattr(repeats.Repeats, "run", lambda *_: None)
+        assert results == [function(x).tolist() for x in inputs]
+
+
+def test_a_trace_of_the_references_ops_has_every_repeated_product(tmp_path):
+    x, paths = torch.full((2, 3), 3.0), [tmp_path / name for name in "ab"]
+    for path in paths:
+        with exact(), verify.trace(path):
+            for _ in range(4):
+                x @ x.T
+    assert paths[0].read_text().count('"matmul"') == 4
+    assert paths[0].read_text().splitlines()[1:] == paths[1].read_text().splitlines()[1:]
+
+
+@pytest.mark.parametrize("function", [torch.mm, torch.mul])
+def test_a_repeat_does_not_read_freed_storage(function):
+    x = torch.ones(4, 4)
+    with exact():
+        for _ in range(3):
+            function(x, x)
+        x.untyped_storage().resize_(0)
+        with pytest.raises(ValueError, match="buffer"):
+            function(x, x)
+
+
 def test_a_large_call_with_new_shapes_gets_a_small_dry_run_and_pytorchs_errors(monkeypatch):
     sizes, sound = [], dry_run.result_layouts
 
@@ -163,6 +242,22 @@ def test_a_large_call_with_new_shapes_gets_a_small_dry_run_and_pytorchs_errors(m
         assert y.shape == (3, 211, 211) and max(sizes, default=0) < 100
         with pytest.raises(RuntimeError, match=r"\(1009x211 and 1009x211\)"):
             x[0] @ x[0]
+
+
+def test_convolution_and_grouped_attention_get_cropped_dry_runs(monkeypatch):
+    sizes, sound = [], dry_run.result_layouts
+
+    def noted(op, args, kwargs):
+        sizes.append(args[0].numel())
+        return sound(op, args, kwargs)
+
+    x, weight = torch.ones(5, 2, 91, 53), torch.ones(4, 2, 3, 3, requires_grad=True)
+    with exact():
+        monkeypatch.setattr(dry_run, "result_layouts", noted)
+        q = nn.functional.conv2d(x, weight, padding=1)
+        y = nn.functional.scaled_dot_product_attention(q, x, x, enable_gqa=True)
+        y.backward(torch.ones(y.shape))
+    assert y.shape == (5, 4, 91, 53) and max(sizes, default=0) < x.numel() / 20
 
 
 def test_a_large_product_is_not_written_to_an_expanded_tensor():

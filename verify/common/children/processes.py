@@ -1,5 +1,6 @@
 """Reads what Linux's /proc says about this process's descendants. Other systems show none."""
 
+import io
 import os
 import re
 import sys
@@ -93,8 +94,9 @@ def name_of(command: tuple[str, ...]) -> str:
 
 
 def _read(pid: int, name: str) -> bytes:
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/{name}").read_bytes()
+    # Every block reads a file for each thread as it opens, and `Path` would double that time.
+    with suppress(OSError), io.FileIO(f"/proc/{pid}/{name}") as file:
+        return file.readall()
     return b""
 
 

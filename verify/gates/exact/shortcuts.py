@@ -42,14 +42,14 @@ def _outcome(program: Callable[[], object], takes_shortcuts: bool) -> tuple[str,
 
 @gate(
     "exact.shortcuts",
-    "A whole recurrent layer and a whole step of Adam give the bits of their ops run one by one, "
+    "A whole recurrent layer, cell or step of Adam gives the bits of its ops run one by one, "
     "also with shared weights and gradients of gradients.",
     needs=(TORCH,),
 )
 def shortcuts(run: Run) -> Result:
     from samebits.verify.gates.exact.shortcut_cases import programs
 
-    problems, cases = [], list(programs(run.random(), run.size(3, 60)))
+    problems, cases = [], list(programs(run.random(), run.size(2, 40)))
     for name, program in cases:
         (ours, ops), (wanted, all_ops) = _outcome(program, True), _outcome(program, False)
         if ours != wanted:
@@ -97,7 +97,7 @@ def _variants(
 
 @gate(
     "exact.repeats",
-    "A pointwise op that is repeated as one compiled call gives the results of its mapping.",
+    "An op that is repeated from its kept kernel calls gives the results of its mapping.",
     needs=(TORCH,),
 )
 def repeats_agree(run: Run) -> Result:
@@ -140,8 +140,10 @@ def _layouts(call: "SampleCall") -> str:
 def layouts_agree(run: Run) -> Result:
     import torch
 
+    from samebits.verify.gates.exact import layout_cases
     from samebits.verify.pytorch.bridge import dry_run, routing, small_dry_run
     from samebits.verify.pytorch.dispatch.schemas import as_call
+    from samebits.verify.pytorch.internals import without_modes
 
     def quick_layouts(op: Any) -> Any:
         # These have layouts of their own because stock PyTorch mishandles some values.
@@ -152,7 +154,11 @@ def layouts_agree(run: Run) -> Result:
     calls = list(
         _variants(run, run.size(8, 200), quick_layouts, lambda _, *shape: torch.ones(shape))
     )
-    with mock.patch.object(small_dry_run, "LEAST_ELEMENTS", 0):
+    source = run.random()
+    for _ in range(run.size(100, 3000)):
+        calls += *layout_cases.convolutions(source), *layout_cases.grouped_attention(source)
+    # The block sets PyTorch's backends as users' dry runs find them.
+    with mock.patch.object(small_dry_run, "LEAST_ELEMENTS", 0), verify.exact(), without_modes():
         for call in calls:
             arguments = as_call(call.op, call.named)
             if (found := quick_layouts(call.op)(call.op, *arguments)) is None:

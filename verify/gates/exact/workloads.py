@@ -21,7 +21,7 @@ _TEXTS = ["Floating-point addition is not associative.", "The order of a sum dec
 
 
 class _Digits:
-    """The UCI digits, shuffled by a DataLoader."""
+    """The UCI digits. A DataLoader draws a fresh random sample for each batch."""
 
     def __init__(self) -> None:
         table = torch.from_numpy(digits_table())
@@ -59,6 +59,8 @@ class _LanguageModel(nn.Module):  # type: ignore[misc]
 
 
 class _RowLSTM(nn.Module):  # type: ignore[misc]
+    """Reads two rows of an image at each step."""
+
     def __init__(self) -> None:
         super().__init__()
         self.lstm, self.head = nn.LSTM(16, 32, batch_first=True), nn.Linear(32, 10)
@@ -151,6 +153,7 @@ class Trainer:
         torch.set_rng_state(state["random"])
 
     def accuracy(self) -> float:
+        """Call this last, since it leaves the model in evaluation mode."""
         inputs, labels = self.data.test
         with torch.inference_mode():
             return int((self.model.eval()(inputs).argmax(1) == labels).sum()) / len(labels)

@@ -51,6 +51,11 @@ def view(tensor: Tensor) -> Array:
     return np.ndarray(shape, dtype, _MEMORY, tensor.data_ptr() - _FIRST_ADDRESS, strides)
 
 
+def flat_view(address: int, count: int) -> Array:
+    """The float32 memory at a tensor's address. Like `view`, it keeps nothing alive."""
+    return np.ndarray(count, FLOAT32, _MEMORY, address - _FIRST_ADDRESS)
+
+
 def _is_lazy(tensor: Tensor) -> bool:
     """Whether its values are the negations or the conjugates of those in its memory."""
     return tensor.is_neg() or tensor.is_conj()
@@ -63,7 +68,8 @@ def is_plain_float32(tensor: Tensor) -> bool:
         and tensor.is_cpu
         and tensor.layout is torch.strided
         and not (tensor.is_nested or tensor.is_neg() or is_zero_tensor(tensor))
-        and not tensor.data_ptr() % 4
+        and (address := tensor.data_ptr()) != 0  # Its storage may have been freed.
+        and not address % 4
     )
 
 

@@ -93,6 +93,7 @@ class MappedOp:
         self._is_pointwise = torch.Tag.pointwise in op.tags
         can_shrink = self._is_pointwise and not self._mapping.depends_on_values
         self.quick_layouts = self._mapping.layouts or (shrunk_layouts if can_shrink else None)
+        self.is_traceable = self._mapping.is_traceable
         self._passes_integers = base_name(op) in passing.ON_INTEGERS
         self._targets = [_written_argument(op, result) for result in schema(op).returns]
         self._plans: dict[Hashable, Plan | None] = {}

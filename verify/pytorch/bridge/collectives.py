@@ -5,6 +5,7 @@ returns only once it is complete, so that a callback on its future runs in the c
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -137,11 +138,6 @@ def _computed(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> A
     return work if len(schema(op).returns) == 1 else (args[0], work)
 
 
-def _by_calls(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
-    key = internals.EXPLICIT_COMPOSITES[0]
-    return decomposing.redirected(internals.kernel_caller(op), compute, (key, *args), kwargs)
-
-
 def only_moves(op: Overload) -> bool:
     name = op.overloadpacket.__name__
     return (
@@ -154,7 +150,7 @@ def only_moves(op: Overload) -> bool:
 def runner(op: Overload) -> Callable[[Proceed, Overload, Args, Keywords], Any] | None:
     """How to run a collective that computes, or that may. None for any other op."""
     if op.namespace in _BY_CALLS:
-        return _by_calls
+        return partial(decomposing.by_kernel, internals.EXPLICIT_COMPOSITES[0])
     return (
         _computed if op.namespace == "c10d" and op.overloadpacket.__name__ in _COMPUTING else None
     )

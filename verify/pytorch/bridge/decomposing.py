@@ -38,3 +38,10 @@ def redirected(function: Any, compute: Proceed, args: Args, kwargs: Keywords) ->
     """Call the function, and pass each of its ops to `compute`."""
     with Redirect(compute):
         return function(*args, **kwargs)
+
+
+def by_kernel(
+    key: internals.DispatchKey, compute: Proceed, op: Overload, args: Args, kwargs: Keywords
+) -> Any:
+    """Run the op's kernel for that key, and pass each of its ops to `compute`."""
+    return redirected(internals.kernel_caller(op), compute, (key, *args), kwargs)

@@ -85,6 +85,9 @@ class Mapping(NamedTuple):
     # Finds the results' layouts with no full dry run, or returns None to ask for one. An op that
     # does no arithmetic on its sizes can use `shrunk_layouts`, as every pointwise op does.
     layouts: Callable[[Overload, Args, Keywords], Layouts | None] | None = None
+    # If set, `repeats` may trace it. It must never read a value or assign to an array. A repeat
+    # skips any override of its op, so that must leave float32 calls as they are.
+    is_traceable: bool = False
 
 
 # Takes over a call, with the tensors themselves. Its first argument runs the op's mapping, or

@@ -1,20 +1,23 @@
-"""Makes a pointwise float32 op one compiled call, when its layouts and numbers have come before.
+"""Skips a float32 op's mapping, when the op's layouts and numbers have come before.
 
 Converting arguments and results takes several times as long as a small op. So the second call with
-one signature keeps the loop that its mapping chose, and later calls pass it only their addresses.
+one signature keeps the kernels that its mapping chose, and later calls pass only their addresses.
+That is done for pointwise ops, and for those whose mappings are traceable.
 """
 
+import math
 import struct
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from samebits.reference import engines
+from samebits.reference import engines, hooks
+from samebits.reference.engines.fast import tracing
 from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.native.elementwise import Prepared
-from samebits.reference.native.fpmode import in_default_mode
 from samebits.reference.native.memory import Array
 from samebits.verify.pytorch.bridge import arrays, safeguards
 from samebits.verify.pytorch.bridge.calling import MappedOp, Plan
@@ -28,7 +31,7 @@ _float_bytes = struct.Struct("d").pack  # They tell -0 from +0, and make NaN equ
 
 
 class _Repeat:
-    """A loop, and for each of its operands a constant, or the position of a tensor argument."""
+    """Prepared calls, and for each operand a constant, or the position of a tensor argument."""
 
     def __init__(
         self, loop: Prepared, sources: list[Array | int], result: TensorLayout, spans: list[int]
@@ -63,21 +66,26 @@ class Repeats:
 
     @classmethod
     def of(cls, op: Overload, mapped: MappedOp) -> "Repeats | None":
-        is_simple = len(schema(op).returns) == 1 and schema(op).written in ((), ("self",))
-        return cls(op, mapped) if is_simple and torch.Tag.pointwise in op.tags else None
+        written, is_pointwise = schema(op).written, torch.Tag.pointwise in op.tags
+        fits = written in ((), ("self",)) if is_pointwise else mapped.is_traceable and not written
+        return cls(op, mapped) if fits and len(schema(op).returns) == 1 else None
 
     def run(self, args: Args, kwargs: Keywords) -> Tensor | None:
         """The op's result, or None if the call must go through its mapping."""
         e = engines.current()
-        if type(e) is not FastEngine or (key := _signature(args, kwargs)) is None:
+        # A traceable mapping calls the reference's ops, and `trace` must hear each of those.
+        if type(e) is not FastEngine or (self._mapped.is_traceable and hooks.listener()):
+            return None
+        threads = min(e.threads, torch.get_num_threads())
+        if (key := _signature(args, kwargs, threads)) is None:
             return None
         if (repeat := self._known.get(key)) is None and key not in self._known:
             if self._is_first_call(key):
                 return None
             with suppress(Refusal):  # The mapping will raise it again, where it is reported.
-                repeat = in_default_mode(self._prepared, e, args, kwargs)
+                repeat = arrays.on_torch_threads(self._prepared, args, kwargs)
             self._known[key] = repeat
-        return repeat and repeat(args, min(e.threads, torch.get_num_threads()))
+        return repeat and repeat(args, threads)
 
     def _is_first_call(self, key: Hashable) -> bool:
         """Many calls never recur, such as those with a learning rate that changes."""
@@ -89,19 +97,21 @@ class Repeats:
         self._seen.add(key)
         return True
 
-    def _prepared(self, e: FastEngine, args: Args, kwargs: Keywords) -> _Repeat | None:
+    def _prepared(self, args: Args, kwargs: Keywords) -> _Repeat | None:
         named = schema(self._op).named(args, kwargs)
         plan = self._mapped.plan(self._op, args, kwargs, named)
         if plan is None or (result := plan.layouts[0]) is None or result.dtype != torch.float32:
             return None
         arguments = plan.arguments(named)
-        work = plan.adapter.mapping.function(*arguments)
-        if not isinstance(work, Deferred):
+        places = self._tensor_places(plan, arguments, args)
+        if self._mapped.is_traceable:
+            return _traced(plan.adapter.mapping.function, arguments, places, result)
+        e, work = engines.current(), plan.adapter.mapping.function(*arguments)
+        if not isinstance(e, FastEngine) or not isinstance(work, Deferred):
             return None
         loop = e.prepared(work.formula, work.operands, self._is_in_place)
         if loop is None or loop.shape != result.shape_in(plan.order):
             return None
-        places = self._tensor_places(plan, arguments, args)
         sources = [places.get(id(x), x) for x in work.operands]
         constants = [x for x in sources if not isinstance(x, int)]
         if not places or any(x.ndim or x.flags.writeable for x in constants):
@@ -120,14 +130,29 @@ class Repeats:
         return {id(array): places[p.argument] for p, array in pairs if p.argument in places}
 
 
+def _traced(
+    function: Callable[..., Array], arguments: list[Any], places: dict[int, int], y: TensorLayout
+) -> _Repeat | None:
+    inputs = [x for x in arguments if id(x) in places]
+
+    def on_stand_ins(*stand_ins: Array) -> Array:
+        replacing = dict(zip(map(id, inputs), stand_ins, strict=True))
+        return function(*[replacing.get(id(x), x) for x in arguments])
+
+    calls = None if y.memory_order() else tracing.prepared(on_stand_ins, inputs)
+    if calls is None or math.prod(calls.shape) != math.prod(y.shape):
+        return None
+    return _Repeat(calls, [places[id(x)] for x in inputs], y, [])
+
+
 def _span(value: object) -> int:
     start, stop = safeguards.extent(value) if isinstance(value, Tensor) else (0, 0)
     return stop - start
 
 
-def _signature(args: Args, kwargs: Keywords) -> Hashable | None:
-    """All but the addresses. None if an argument is of a kind that is never repeated."""
-    key: list[object] = [*kwargs]
+def _signature(args: Args, kwargs: Keywords, threads: int) -> Hashable | None:
+    """All that kept calls depend on. None if an argument is of a kind that is never repeated."""
+    key: list[object] = [threads, *kwargs]
     for place, value in enumerate((*args, *kwargs.values()) if kwargs else args):
         kind = type(value)
         if kind is float:
@@ -138,6 +163,10 @@ def _signature(args: Args, kwargs: Keywords) -> Hashable | None:
             key.append((value.shape, value.stride()))
         elif kind in (int, bool, str) or value is None:
             key.append((kind, value))
+        elif kind is list and all(type(item) is int for item in value):
+            key.append((kind, *value))
+        elif value is torch.float32:
+            key.append(value)
         else:
             return None
     return tuple(key)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from samebits.verify.pytorch import internals
 from samebits.verify.pytorch.bridge import (
     arrays,
     aten,
@@ -61,18 +60,12 @@ class Route(NamedTuple):
     # Its first argument computes each of the ops that this one calls in turn.
     run: Callable[[Proceed, Overload, Args, Keywords], Any]
     repeats: Repeats | None = None
-    # Such an op reads no element, so it needs neither an engine nor a floating-point mode.
-    is_view: bool = False
+    # Views and the profiler's ops need neither an engine nor a floating-point mode.
+    reads_nothing: bool = False
 
 
 def _direct(proceed: Proceed) -> Callable[..., Any]:
     return lambda compute, op, args, kwargs: proceed(op, args, kwargs)
-
-
-def _composite(
-    key: internals.DispatchKey, compute: Proceed, op: Overload, args: Args, kwargs: Keywords
-) -> Any:
-    return decomposing.redirected(internals.kernel_caller(op), compute, (key, *args), kwargs)
 
 
 def _rewritten(compute: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
@@ -177,11 +170,11 @@ def mapped_op(op: Overload) -> calling.MappedOp | None:
 @functools.cache
 def route(op: Overload) -> Route:
     if op.namespace in passing.OTHER_NAMESPACES or collectives.only_moves(op):
-        return Route(RouteKind.PASSED, _direct(stock))
+        return Route(RouteKind.PASSED, _direct(stock), reads_nothing=op.namespace == "profiler")
     if run := collectives.runner(op):
         return Route(RouteKind.COMPOSITE, run)
     if (key := decomposing.composite_key(op)) is not None:
-        return Route(RouteKind.COMPOSITE, functools.partial(_composite, key))
+        return Route(RouteKind.COMPOSITE, functools.partial(decomposing.by_kernel, key))
     if _listed_as(segments.REWRITTEN, op):
         return Route(RouteKind.COMPOSITE, _rewritten)
     if _listed_as(scaled_products.NAMES, op):
@@ -189,14 +182,14 @@ def route(op: Overload) -> Route:
     if custom_ops.has_python_kernel(op):
         return Route(RouteKind.COMPOSITE, custom_ops.run)
     if _listed_as(passing.ALWAYS, op) or passing.is_foreign_query(op):
-        return Route(RouteKind.PASSED, _direct(stock), is_view=op.is_view)
+        return Route(RouteKind.PASSED, _direct(stock), reads_nothing=op.is_view)
     if _listed_as(passing.ON_DISTINCT, op):
         return Route(RouteKind.PASSED, _direct(_on_distinct))
     mapped = mapped_op(op)
     if name := _listed_as(OVERRIDES, op):
-        return Route(
-            RouteKind.MAPPED, _direct(functools.partial(OVERRIDES[name], mapped or _unmapped))
-        )
+        run = _direct(functools.partial(OVERRIDES[name], mapped or _unmapped))
+        repeats = Repeats.of(op, mapped) if mapped and mapped.is_traceable else None
+        return Route(RouteKind.MAPPED, run, repeats)
     if mapped is not None:
         return Route(RouteKind.MAPPED, _direct(mapped), Repeats.of(op, mapped))
     if _listed_as(passing.ON_REALS, op):
@@ -237,7 +230,7 @@ class Bridge:
         self._allowed, self._note = allowed, note
 
     def __call__(self, below: Proceed, op: Overload, args: Args, kwargs: Keywords) -> Any:
-        if (own := route(op)).is_view:
+        if (own := route(op)).reads_nothing:
             return op(*args, **kwargs)
         if own.repeats and (result := own.repeats.run(args, kwargs)) is not None:
             return result

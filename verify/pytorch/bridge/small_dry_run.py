@@ -1,13 +1,15 @@
 """Finds the layouts of a large call's results from a dry run on small tensors.
 
 With dynamic padding or generation, nearly every call has new shapes, and a full dry run would do
-stock PyTorch's work too. So each distinct size is replaced by a small prime, and each stride by the
-product of the primes that stand for its factors. The results' sizes and strides are then products
-of those primes, which give the real ones. This holds for an op that only compares its sizes.
+stock PyTorch's work too. For an op that only compares its sizes, each distinct size is replaced by
+a small prime, and each stride by the product of the primes that stand for its factors. The results'
+sizes and strides are then products of those primes, which give the real ones. An op that computes
+with its sizes must say how far to crop each tensor, and what its results then lose.
 """
 
+import itertools
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -19,6 +21,7 @@ from samebits.verify.pytorch.bridge.dry_run import Layouts, TensorLayout
 from samebits.verify.pytorch.dispatch.schemas import Args, Keywords, Overload, schema
 
 _Factors: TypeAlias = tuple[int, ...]
+Crop: TypeAlias = Sequence[int]  # How much shorter each axis becomes. It may be empty.
 
 LEAST_ELEMENTS = 1 << 13  # With fewer in every tensor, a full dry run is as quick.
 _PRIMES = 2, 3, 5, 7, 11, 13, 17, 19
@@ -31,9 +34,7 @@ _found: dict[Hashable, Layouts | None] = {}
 def shrunk_layouts(op: Overload, args: Args, kwargs: Keywords) -> Layouts | None:
     """None if the call needs a full dry run, which also raises its errors with the real sizes."""
     named = dict(zip(schema(op).names, args, strict=False)) | kwargs
-    tensors = {name: x for name, x in named.items() if isinstance(x, Tensor)}
-    counts = [x.numel() for x in tensors.values()]
-    if schema(op).outs or not counts or max(counts) < LEAST_ELEMENTS or 0 in counts:
+    if not (tensors := _large_tensors(op, named)):
         return None
     # Some kernels refuse to write to an expanded tensor only if it is large.
     if any(0 in tensors[name].stride() for name in schema(op).written if name in tensors):
@@ -54,6 +55,50 @@ def shrunk_layouts(op: Overload, args: Args, kwargs: Keywords) -> Layouts | None
         return layouts and [layout and _grown(layout, primes) for layout in layouts]
     except ValueError:
         return None
+
+
+def cropped_layouts(
+    op: Overload, args: Args, kwargs: Keywords, crops: dict[str, Crop], losses: Sequence[Crop]
+) -> Layouts | None:
+    """As `shrunk_layouts`. `crops` are by argument, and `losses` are the results' crops."""
+    named = dict(zip(schema(op).names, args, strict=False)) | kwargs
+    tensors = _large_tensors(op, named)
+    small = {
+        name: _resized(TensorLayout.of(x), crops.get(name, ()), -1) for name, x in tensors.items()
+    }
+    if (
+        not small
+        or None in small.values()
+        or not (found := _on_small(op, len(args), named | small))
+    ):
+        return None
+    grown = [
+        layout and _resized(layout, loss, 1) for layout, loss in zip(found, losses, strict=True)
+    ]
+    return grown if grown.count(None) == found.count(None) else None
+
+
+def _large_tensors(op: Overload, named: Keywords) -> dict[str, Tensor]:
+    """The call's tensors, or none if a small dry run is not worth trying."""
+    tensors = {name: x for name, x in named.items() if isinstance(x, Tensor)}
+    counts = [x.numel() for x in tensors.values()]
+    is_small = not counts or max(counts) < LEAST_ELEMENTS or 0 in counts
+    return {} if is_small or schema(op).outs else tensors
+
+
+def _resized(layout: TensorLayout, crop: Crop, sign: int) -> TensorLayout | None:
+    """A dense layout in the same order. None if it has gaps, or a cropped axis would be 1."""
+    if not any(crop):
+        return layout
+    if len(crop) != len(layout.shape):
+        return None
+    shape = tuple([n + sign * change for n, change in zip(layout.shape, crop, strict=True)])
+    strides, old, new = list(layout.strides), 1, 1
+    for stride, n, axis in sorted(zip(layout.strides, layout.shape, itertools.count())):
+        if stride != old or (crop[axis] and min(n, shape[axis]) < 2):
+            return None
+        strides[axis], old, new = new, old * n, new * shape[axis]
+    return TensorLayout(layout.dtype, shape, tuple(strides))
 
 
 @lru_cache(maxsize=256)

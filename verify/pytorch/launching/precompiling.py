@@ -31,14 +31,12 @@ def start() -> None:
 def _loaders() -> list[Callable[[], object]]:
     """The slowest kernels to compile, roughly in the order in which training needs them."""
     from samebits.reference.engines.fast import loops, matmul, norms, reductions, softmax
-    from samebits.reference.native import broadcast
 
     kernels = [
-        broadcast.walk,
         loops.primitive_loop("log").kernel,
         matmul.packed_kernel,
-        matmul.streaming_kernel,
         softmax.log_softmax_rows,
+        matmul.streaming_kernel,
         reductions.SUM.columns,
         loops.primitive_loop("exp").kernel,
         norms.normalise_rows,

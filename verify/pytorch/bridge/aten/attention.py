@@ -9,7 +9,7 @@ from samebits.verify.pytorch.bridge import arrays
 from samebits.verify.pytorch.bridge.dry_run import Layouts
 from samebits.verify.pytorch.bridge.mapping import Real, Stored, check_arguments, maps
 from samebits.verify.pytorch.bridge.refusals import Refusal
-from samebits.verify.pytorch.bridge.small_dry_run import shrunk_layouts
+from samebits.verify.pytorch.bridge.small_dry_run import Crop, cropped_layouts, shrunk_layouts
 from samebits.verify.pytorch.dispatch.schemas import Args, Keywords, Overload, schema
 
 
@@ -35,10 +35,19 @@ def _options(
 
 
 def _layouts(op: Overload, args: Args, kwargs: Keywords) -> Layouts | None:
-    """With grouped heads, PyTorch divides one size by another, so the sizes cannot be replaced."""
+    """With grouped heads, PyTorch divides one size by another, so only the positions shrink."""
     named = schema(op).named(args, kwargs)
-    heads = {named[name].shape[:-2] for name in ("query", "key", "value")}
-    return shrunk_layouts(op, args, kwargs) if len(heads) == 1 else None
+    q, k, v = (named[name].shape[:-2] for name in ("query", "key", "value"))
+    if q == k == v:
+        return shrunk_layouts(op, args, kwargs)
+    is_grouped = k == v and len(q) == len(k) == 2 and q[0] == k[0] and k[1] and not q[1] % k[1]
+    if not is_grouped or named["attn_mask"] is not None:
+        return None
+    of_q, of_k = ((0, 0, max(named[name].shape[2] - 2, 0), 0) for name in ("query", "key"))
+    crops: dict[str, Crop] = dict.fromkeys(("query", "out", "grad_out"), of_q)
+    crops |= {"key": of_k, "value": of_k, "logsumexp": of_q[:3]}
+    losses = [of_q, of_k, of_k] if "grad_out" in named else [of_q, of_q[:3]]
+    return cropped_layouts(op, args, kwargs, crops, losses)
 
 
 @maps("_scaled_dot_product_flash_attention_for_cpu", layouts=_layouts)

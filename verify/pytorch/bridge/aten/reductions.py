@@ -12,18 +12,20 @@ from samebits.verify.pytorch.bridge.mapping import Dims, Real, axes_of, maps
 from samebits.verify.pytorch.bridge.small_dry_run import shrunk_layouts
 
 
-def _map_reduction(reduce: Callable[[Array, Axes], Array], *names: str) -> Callable[..., Array]:
-    @maps(*names, layouts=shrunk_layouts)
+def _map_reduction(
+    reduce: Callable[[Array, Axes], Array], *names: str, is_traceable: bool = False
+) -> Callable[..., Array]:
+    @maps(*names, layouts=shrunk_layouts, is_traceable=is_traceable)
     def adapter(x: Real, /, dim: Dims = None) -> Array:
         return reduce(x, axes_of(x, dim))
 
     return adapter
 
 
-_map_reduction(ops.sum, "sum")
+_map_reduction(ops.sum, "sum", is_traceable=True)
 _map_reduction(lambda x, axes: derived.nansum(engines.current(), x, axes), "nansum")
 _map_reduction(lambda x, axes: derived.prod(engines.current(), x, axes), "prod")
-_mean = _map_reduction(ops.mean, "mean")
+_mean = _map_reduction(ops.mean, "mean", is_traceable=True)
 _amax = _map_reduction(ops.max, "amax", "max.default", "max.unary_out")
 _amin = _map_reduction(ops.min, "amin", "min.default", "min.unary_out")
 _argmax = _map_reduction(ops.argmax, "argmax")

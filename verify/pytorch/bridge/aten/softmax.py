@@ -36,7 +36,9 @@ def _log_softmax(x: Real, /, dim: int) -> Array:
     return ops.log_softmax(np.atleast_1d(x), dim)
 
 
-@maps("_log_softmax_backward_data", ignores=["input_dtype"], layouts=shrunk_layouts)
+@maps(
+    "_log_softmax_backward_data", ignores=["input_dtype"], layouts=shrunk_layouts, is_traceable=True
+)
 def _log_softmax_backward(g: Real, y: Real, /, dim: int) -> Array:
     return log_softmax_backward(engines.current(), g, y, axes_of(g, dim))
 

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 
 from samebits.reference import engines
+from samebits.reference.dtypes import FLOAT32
+from samebits.reference.engines.fast import tracing
+from samebits.reference.native.elementwise import Prepared
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.optimizers import AdamConstants, torch_adam_with
 from samebits.verify.pytorch import internals
@@ -18,6 +21,7 @@ from samebits.verify.pytorch.bridge.shortcuts import conditions
 
 _SETTINGS = "lr", "beta1", "beta2", "eps", "weight_decay", "decoupled_weight_decay"
 _UNSUPPORTED = "capturable", "differentiable", "maximize"
+_SMALL = 1 << 14  # Up to so many elements, a second thread would not help.
 
 
 def install() -> None:
@@ -33,11 +37,10 @@ def _step(original: Callable[..., None], *lists: list[Tensor], **options: Any) -
     whole: list[Tensor] = []
     constants = functools.cache(functools.partial(_constants, options))
     for place, tensors in enumerate(zip(*used, strict=False)):
-        if (views := _views(tensors)) is None:
-            original(*[own[place : place + 1] for own in lists], **options)
-        else:
-            arrays.on_torch_threads(_update, constants, *views)
+        if arrays.on_torch_threads(_try_update, constants, tensors):
             whole += tensors[0], *tensors[2:]
+        else:
+            original(*[own[place : place + 1] for own in lists], **options)
     torch.autograd.graph.increment_version(whole)
 
 
@@ -51,18 +54,48 @@ def _takes(options: dict[str, Any]) -> bool:
     )
 
 
-def _views(tensors: tuple[Tensor, ...]) -> list[Array] | None:
-    """Their memory as contiguous arrays. None unless they are plain, and share one dense layout."""
-    if not conditions.are_plain(tensors):
-        return None
-    *operands, count = map(arrays.view, tensors)
-    p, g = operands[:2]
-    if count.ndim or any(x.shape != p.shape for x in operands) or np.may_share_memory(p, g):
-        return None
-    if not p.flags.c_contiguous:
-        order = TensorLayout.of(tensors[0]).memory_order()
-        operands = [x.transpose(order or range(x.ndim)) for x in operands]
-    return [count, *operands] if all(x.flags.c_contiguous for x in operands) else None
+def _try_update(constants: Callable[[float], AdamConstants], tensors: tuple[Tensor, ...]) -> bool:
+    """Take one parameter's step, if its tensors are plain and share one dense layout.
+
+    Otherwise, or if its gradient overlaps it, change nothing and return False.
+    """
+    *operands, count = tensors
+    if not conditions.are_plain(tensors) or count.dim() or not _share_a_layout(operands):
+        return False
+    addresses, size = [x.data_ptr() for x in operands], operands[0].numel()
+    if abs(addresses[0] - addresses[1]) < size * FLOAT32.itemsize:
+        return False
+    step = arrays.view(count)
+    step[()] = step.item() + 1
+    own = constants(step.item())
+    # AMSGrad assigns to its fifth array, which a trace would not see.
+    if size <= _SMALL and len(operands) == 4 and (calls := _traced(size, own.coupled_decay)):
+        calls.run((*addresses, *own.of_moments, *own.of_move), 1)
+    else:
+        flat = [arrays.flat_view(address, size) for address in addresses]
+        torch_adam_with(engines.current(), own, *flat)
+    return True
+
+
+def _share_a_layout(tensors: list[Tensor]) -> bool:
+    """Whether they have one shape, and fill their memory in the same order."""
+    if any(x.shape != tensors[0].shape for x in tensors):
+        return False
+    if tensors[0].is_contiguous():
+        return all(x.is_contiguous() for x in tensors)
+    order = TensorLayout.of(tensors[0]).memory_order() or range(tensors[0].dim())
+    return all(arrays.view(x).transpose(order).flags.c_contiguous for x in tensors)
+
+
+@functools.lru_cache(maxsize=1024)
+def _traced(size: int, coupled_decay: float) -> Prepared | None:
+    """Its inputs are p, g, m, v, the three constants of the moments, and the four of the move."""
+
+    def update(p: Array, g: Array, m: Array, v: Array, *others: Array) -> None:
+        constants = AdamConstants(coupled_decay, others[:3], others[3:])
+        torch_adam_with(engines.current(), constants, p, g, m, v)
+
+    return tracing.prepared(update, [np.empty(shape, FLOAT32) for shape in [size] * 4 + [()] * 7])
 
 
 def _constants(options: dict[str, Any], step: float) -> AdamConstants:
@@ -72,8 +105,3 @@ def _constants(options: dict[str, Any], step: float) -> AdamConstants:
     return AdamConstants.of(
         engines.current(), lr, beta1, beta2, eps, decay, is_decoupled, rate, root
     )
-
-
-def _update(constants: Callable[[float], AdamConstants], count: Array, *operands: Array) -> None:
-    count[()] = count.item() + 1
-    torch_adam_with(engines.current(), constants(count.item()), *operands)

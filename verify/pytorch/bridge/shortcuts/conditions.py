@@ -28,6 +28,9 @@ def is_allowed() -> bool:
 def are_plain(tensors: Sequence[Tensor]) -> bool:
     """Whether they are non-empty float32 tensors, and no subclass or mode takes over their ops."""
     return not torch.overrides.has_torch_function(tensors) and all(
-        type(x) in (Tensor, torch.nn.Parameter) and arrays.is_plain_float32(x) and x.numel()
+        type(x) in (Tensor, torch.nn.Parameter)
+        and internals.has_storage(x)  # A batch of cotangents has none.
+        and arrays.is_plain_float32(x)
+        and x.numel()
         for x in tensors
     )

@@ -15,7 +15,8 @@ from samebits.reference.native.memory import Array
 from samebits.verify.pytorch import internals
 from samebits.verify.pytorch.bridge import arrays
 from samebits.verify.pytorch.bridge.shortcuts import conditions
-from samebits.verify.pytorch.bridge.shortcuts.unrolled import Gradients, Steps, Sum, Unrolled
+from samebits.verify.pytorch.bridge.shortcuts.rebuilding import Gradients, reserve_node_number
+from samebits.verify.pytorch.bridge.shortcuts.unrolled import Steps, Sum, Unrolled, unbatched
 from samebits.verify.pytorch.dispatch.schemas import Args, Keywords, Overload
 
 _ADDS = torch.ops.aten.add.Tensor, torch.ops.aten.add_.Tensor
@@ -23,10 +24,7 @@ _ADDS = torch.ops.aten.add.Tensor, torch.ops.aten.add_.Tensor
 
 def time_loop(steps: Steps, *inputs: Tensor | None) -> Sequence[Tensor]:
     """All h and the last states, from the gates' inputs, weight, bias and first states."""
-    if torch.is_grad_enabled():
-        # This node is never used. `Unrolled` takes its number.
-        with internals.without_dispatch():
-            torch.empty(0, requires_grad=True).view(0)
+    reserve_node_number()
     outputs: Sequence[Tensor] = _TimeLoop.apply(steps, *inputs)
     return outputs
 
@@ -71,29 +69,39 @@ def _as_sequence(steps: Steps, x: Array) -> Array:
 class _TimeLoop(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, steps: Steps, *inputs: Any) -> tuple[Tensor, ...]:
+        x, weight, ctx.bias, *first = inputs
         ctx.steps, ctx.unrolled = steps, None
         ctx.set_materialize_grads(False)
         with internals.without_dispatch():
             saved, lasts = arrays.on_torch_threads(_forward, steps, *inputs)
             # Like PyTorch's own nodes, a view keeps the weight even if its `data` is replaced.
-            ctx.save_for_backward(*inputs, inputs[1].detach(), *map(torch.from_numpy, saved))
+            # They do not save the bias, so changing that before the backward pass is no error.
+            is_needed = any(ctx.needs_input_grad)
+            copies = [w.clone() if is_needed and w is not None else None for w in inputs[1:3]]
+            kept = weight.detach(), *copies, *map(torch.from_numpy, saved)
+            ctx.save_for_backward(x, weight, None, *first, *kept)
             outputs = _as_sequence(steps, saved.states[1:]), *[last.copy() for last in lasts]
             return tuple(map(_tensor, outputs))
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         count, given = len(ctx.needs_input_grad) - 1, [g for g in cotangents if g is not None]
-        if (ctx.unrolled is not None and ctx.unrolled.takes_over(cotangents)) or not given:
+        if (ctx.unrolled is not None and ctx.unrolled.try_hand_over(cotangents)) or not given:
             return (None,) * (1 + count)
         tensors, has_graph = ctx.saved_tensors, torch.is_grad_enabled()
+        inputs = *tensors[:2], ctx.bias, *tensors[3:count]
+        weight, values, others = (
+            tensors[count],
+            tensors[count + 1 : count + 3],
+            tensors[count + 3 :],
+        )
         is_usual = not has_graph and (cotangents[0] is not None or cotangents[1] is not None)
         if is_usual and conditions.is_allowed() and conditions.are_plain(given):
             with internals.without_dispatch():
-                weight, *others = tensors[count:]
                 saved = recurrent.Saved(*[tensor.numpy() for tensor in others])
                 gradients, sums = arrays.on_torch_threads(_backward, ctx, weight, saved, cotangents)
         else:
-            unrolled = ctx.unrolled or Unrolled(ctx, ctx.steps, tensors[:count])
+            unrolled = ctx.unrolled or Unrolled(ctx, ctx.steps, inputs, values, weight)
             ctx.unrolled = unrolled if has_graph else ctx.unrolled
             gradients, sums = unrolled.gradients(cotangents)
         if len(ctx.steps.batches) > 1:
@@ -148,12 +156,12 @@ class _Regrouping(internals.DispatchMode):
 
     def __init__(self, sums: Iterable[tuple[Tensor | None, Sum]]) -> None:
         super().__init__()
-        self._sums = list(sums)
+        self._sums = [(unbatched(g), total) for g, total in sums if g is not None]
 
     def __torch_dispatch__(
         self, op: Overload, types: Any, args: Args = (), kwargs: Keywords | None = None
     ) -> Any:
         for gradient, total in self._sums:
-            if op in _ADDS and args[1] is gradient and args[0].layout is torch.strided:
+            if op in _ADDS and args[0].layout is torch.strided and args[1].is_set_to(gradient):
                 return total(args[0]) if op is _ADDS[0] else args[0].copy_(total(args[0]))
         return op(*args, **kwargs or {})

@@ -1,0 +1,172 @@
+"""One autograd node for one step of a recurrent cell, whose gradients equal those of its ops.
+
+Autograd adds up a node's gradients in the order of its inputs. So the inputs are listed as the ops'
+gradients would arrive, and a tensor that is used twice is listed twice: the carried state, then the
+bias, input and weight of the later product, and then those of the earlier one.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+
+from samebits.reference import engines
+from samebits.reference.engines.cells import GRU, LSTM
+from samebits.reference.ops import recurrent
+from samebits.reference.ops.recurrent import Ops, Values
+from samebits.verify.pytorch import internals
+from samebits.verify.pytorch.bridge import arrays
+from samebits.verify.pytorch.bridge.shortcuts import conditions
+from samebits.verify.pytorch.bridge.shortcuts.rebuilding import (
+    Gradients,
+    Rebuilt,
+    rebuilding,
+    reserve_node_number,
+)
+from samebits.verify.pytorch.bridge.shortcuts.tensor_ops import ON_TENSORS
+
+_Kind: TypeAlias = tuple[int, bool]  # The cell, and whether PyTorch multiplies x before h.
+
+_INPUTS = 7
+_LATER, _EARLIER = slice(1, 4), slice(4, 7)
+_BIASES, _WEIGHTS = slice(1, None, 3), slice(3, None, 3)
+_on_arrays = cache(recurrent.on_arrays)
+
+
+class _Saved(NamedTuple):
+    inputs: list[Any]
+    weights: Values  # Like PyTorch's own views, these keep their memory if `data` is replaced.
+    intermediates: Values  # A tanh or relu cell has only its result here.
+
+
+def is_supported(x: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
+    """Whether one node gives the layouts that the ops would, and saves no more than they would.
+
+    With a frozen weight PyTorch does not save its input, which the user may then overwrite.
+    """
+    tensors = x, *states, *weights
+    needs_graph = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    is_trained = weights[0].requires_grad and weights[1].requires_grad
+    is_row_major = x.is_contiguous() or x.stride(0) != 1
+    are_contiguous = all(tensor.is_contiguous() for tensor in tensors[1:])
+    return (is_trained or not needs_graph) and is_row_major and are_contiguous
+
+
+def one_step(
+    cell: int, x: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor], is_x_first: bool
+) -> Sequence[Tensor]:
+    """The next states. `is_x_first` says whether PyTorch multiplies x before h."""
+    biases = weights[2:] or (None, None)
+    with_x, with_h = (biases[0], x, weights[0]), (biases[1], states[0], weights[1])
+    carried = states[-1] if cell in (LSTM, GRU) else None
+    reserve_node_number()
+    operands = (*with_h, *with_x) if is_x_first else (*with_x, *with_h)
+    outputs: Sequence[Tensor] = _Step.apply((cell, is_x_first), carried, *operands)
+    return outputs
+
+
+def _transposed(inputs: Values, weights: Values) -> list[Any]:
+    """The inputs, with the transposes of `weights` in the weights' places."""
+    operands = list(inputs)
+    operands[_WEIGHTS] = [weight.T for weight in weights[::-1]][::-1]  # The earlier one first.
+    return operands
+
+
+def _forward(ops: Ops, kind: _Kind, operands: Values) -> tuple[Values, Values]:
+    cell, is_x_first = kind
+    earlier, later = (recurrent.linear(ops, *operands[place]) for place in (_EARLIER, _LATER))
+    from_x, from_h = (earlier, later) if is_x_first else (later, earlier)
+    return recurrent.forward(ops, cell, from_x, from_h, operands[0])
+
+
+def _backward(ops: Ops, ctx: Any, operands: Values, saved: Values, cotangents: Values) -> Values:
+    cell, is_x_first = ctx.kind
+    of_x, of_h, of_carried = recurrent.backward(ops, cell, operands[0], saved, cotangents)
+    later, earlier = (of_h, of_x) if is_x_first else (of_x, of_h)
+    wanted = ctx.needs_input_grad[1:]
+    return (
+        of_carried if wanted[0] else None,
+        *recurrent.linear_backward(ops, later, operands[_LATER], wanted[_LATER]),
+        *recurrent.linear_backward(ops, earlier, operands[_EARLIER], wanted[_EARLIER]),
+    )
+
+
+def _arrays(tensors: Sequence[Tensor | None]) -> list[Any]:
+    return [None if tensor is None else arrays.view(tensor) for tensor in tensors]
+
+
+def _forward_on_arrays(kind: _Kind, tensors: Values) -> list[list[Tensor]]:
+    inputs = _arrays(tensors)
+    results = _forward(_on_arrays(engines.current()), kind, _transposed(inputs, inputs[_WEIGHTS]))
+    return [[torch.from_numpy(array) for array in own] for own in results]
+
+
+def _can_use_arrays(given: list[Tensor], inputs: Values) -> bool:
+    """Assigning to `data` may have changed x or h since the forward pass."""
+    factors = inputs[_LATER][1], inputs[_EARLIER][1]
+    has_same_rows = all(x.shape[:-1] == given[0].shape[:-1] for x in factors)
+    return has_same_rows and conditions.are_plain([*given, *factors])
+
+
+def _backward_on_arrays(ctx: Any, saved: _Saved, cotangents: Gradients) -> Gradients:
+    inputs, weights, intermediates = map(_arrays, saved)
+    ops, operands = _on_arrays(engines.current()), _transposed(inputs, weights)
+    gradients = _backward(ops, ctx, operands, intermediates, _arrays(cotangents))
+    return [None if array is None else torch.from_numpy(array) for array in gradients]
+
+
+class _RebuiltStep(Rebuilt):
+    """It gets the forward pass's values, since the weights' `data` may have changed since then."""
+
+    def __init__(self, node: Any, saved: _Saved) -> None:
+        with rebuilding():
+            self._operands = _transposed(saved.inputs, saved.inputs[_WEIGHTS])
+            for view, weight in zip(self._operands[_WEIGHTS], saved.weights, strict=True):
+                view.data = weight.T
+            outputs, self._intermediates = _forward(ON_TENSORS, node.kind, self._operands)
+            for new, old in zip(self._intermediates or outputs, saved.intermediates, strict=True):
+                new.data.copy_(old.data)
+        super().__init__(node, outputs)
+
+    def gradients(self, node: Any, saved: _Saved, cotangents: Gradients) -> Gradients:
+        # A saved result must be the user's own tensor, since that has other uses too.
+        intermediates = self._intermediates or saved.intermediates
+        return self.tied(_backward(ON_TENSORS, node, self._operands, intermediates, cotangents))
+
+
+def _unpacked(ctx: Any) -> _Saved:
+    with internals.without_dispatch():
+        tensors = ctx.saved_tensors
+    inputs = list(tensors[:_INPUTS])
+    inputs[_BIASES] = ctx.biases
+    return _Saved(inputs, tensors[_INPUTS : _INPUTS + 2], tensors[_INPUTS + 2 :])
+
+
+class _Step(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, kind: _Kind, *inputs: Any) -> tuple[Tensor, ...]:
+        ctx.kind, ctx.rebuilt = kind, None
+        ctx.set_materialize_grads(False)
+        with internals.without_dispatch():
+            outputs, intermediates = arrays.on_torch_threads(_forward_on_arrays, kind, inputs)
+            weights = [weight.detach() for weight in inputs[_WEIGHTS]]
+        # PyTorch does not save a bias, so changing one before the backward pass is no error.
+        checked, ctx.biases = list(inputs), inputs[_BIASES]
+        checked[_BIASES] = None, None
+        ctx.save_for_backward(*checked, *weights, *(intermediates or outputs))
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        given, has_graph = [g for g in cotangents if g is not None], torch.is_grad_enabled()
+        if (ctx.rebuilt is not None and ctx.rebuilt.try_hand_over(cotangents)) or not given:
+            return (None,) * (1 + _INPUTS)
+        saved = _unpacked(ctx)
+        if not has_graph and conditions.is_allowed() and _can_use_arrays(given, saved.inputs):
+            with internals.without_dispatch():
+                return None, *arrays.on_torch_threads(_backward_on_arrays, ctx, saved, cotangents)
+        rebuilt = ctx.rebuilt or _RebuiltStep(ctx, saved)
+        ctx.rebuilt = rebuilt if has_graph else ctx.rebuilt
+        return None, *rebuilt.gradients(ctx, saved, cotangents)
