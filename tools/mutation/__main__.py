@@ -6,6 +6,7 @@ import fnmatch
 import signal
 import sys
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
@@ -16,9 +17,10 @@ from samebits.verify.cli.terminal import Terminal
 from samebits.verify.cli.usage import positive
 from samebits.verify.common.workers import WorkerError
 from tools.mutation import inside, results, sites, trials
-from tools.mutation.copies import NOT_RUN, Copies, Stopped, snapshot
+from tools.mutation.copies import FAIL, NOT_RUN, Copies, Stopped, snapshot
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
+_BATCH = 200  # About so many checks share a worker in the first pass.
 
 
 def _options() -> argparse.Namespace:
@@ -40,9 +42,7 @@ def _matches(name: str, patterns: list[str]) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _baseline(
-    copies: Copies, run: dict[str, Any], threads: ThreadPoolExecutor, n: int
-) -> list[dict[str, Any]]:
+def _check_names(copies: Copies, run: dict[str, Any]) -> list[str]:
     with copies.fresh() as copy:
         names = [x for x in copy.names() if _matches(x, run["checks"])]
     names = [name for name in names if not _matches(name, run["skip"])]
@@ -50,9 +50,23 @@ def _baseline(
         names = [name for name in names if not name.startswith(inside.TEST)]
     if all(name.startswith(inside.PROBE) for name in names):
         raise Stopped(f"no gate matches {' or '.join(run['checks'])}")
+    return names
+
+
+def _baseline(
+    copies: Copies, names: list[str], threads: ThreadPoolExecutor, n: int
+) -> Iterator[list[dict[str, Any]]]:
+    """The checks that pass with no mutation, a batch at a time, so that each batch can be saved."""
     print(f"Running {len(names)} gates and probes with no mutation", flush=True)
-    parts = threads.map(partial(trials.baseline, copies), [names[i::n] for i in range(n)])
-    return [check._asdict() for part in parts for check in part]
+    count, failures = max(n, len(names) // _BATCH), []
+    batches = [names[i::count] for i in range(min(count, len(names)))]
+    for checks in threads.map(partial(trials.baseline, copies), batches):
+        failures += [
+            f"{c.name} fails with no mutation: {c.summary}" for c in checks if c.role == FAIL
+        ]
+        yield [check._asdict() for check in checks if check.role != FAIL]
+    if failures:
+        raise Stopped("; ".join(failures))
 
 
 def _run(options: argparse.Namespace, copies: Copies, threads: ThreadPoolExecutor) -> int:
@@ -69,8 +83,11 @@ def _run(options: argparse.Namespace, copies: Copies, threads: ThreadPoolExecuto
     if not chosen:
         raise Stopped(f"nothing to mutate in {' or '.join(run['files'])}")
     results.save(options.results, data)  # Find out now if it cannot be written.
-    data["baseline"] = data["baseline"] or _baseline(copies, run, threads, options.n)
-    results.save(options.results, data)
+    known = {check["name"] for check in data["baseline"]}
+    if missing := [name for name in _check_names(copies, run) if name not in known]:
+        for batch in _baseline(copies, missing, threads, options.n):
+            data["baseline"] += batch
+            results.save(options.results, data)
     checks = [trials.Baseline(**check) for check in data["baseline"]]
     done = {results.mutation_of(entry): entry for entry in data["mutants"]}
     wanted = [each for each in chosen if _needs_a_trial(done.get(each), options.patience)]

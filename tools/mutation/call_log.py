@@ -17,7 +17,8 @@ _PACKAGE = "/samebits/"
 # The methods that run a compiled kernel. Tracing cannot see into one, so its parts are looked up.
 KERNEL_CALLERS = ("Program.code", "Kernel.__call__", "Loop.__call__")
 
-seen: set[object] = set()
+# By `id`, since hashing code that has a float constant raises a flag that one gate looks for.
+seen: dict[int, object] = {}
 
 
 def start() -> None:
@@ -32,8 +33,8 @@ def _on_call(frame: FrameType, *_: object) -> None:
         if code.co_qualname in KERNEL_CALLERS:
             owner = frame.f_locals["self"]
             _note_kernel(getattr(owner, "kernel", owner))
-        if code not in seen and not _is_importing(frame):
-            seen.add(code)
+        if id(code) not in seen and not _is_importing(frame):
+            seen[id(code)] = code
             _log(_place(code))
 
 
@@ -45,10 +46,10 @@ def _is_importing(frame: FrameType | None) -> bool:
 
 
 def _note_kernel(program: Any) -> None:
-    if program not in seen:
+    if id(program) not in seen:
         from samebits.reference.native import cache, fingerprint
 
-        seen.add(program)
+        seen[id(program)] = program
         functions = [program.function]
         with suppress(fingerprint.Opaque):
             functions += fingerprint.take(program.function, {}).parts
@@ -64,5 +65,6 @@ def _place(code: CodeType) -> str:
 
 
 def _log(*lines: str) -> None:
-    with open(os.environ[LOG], "a", encoding="utf-8") as log:  # noqa: PTH123
+    # One gate forbids its child to write files.
+    with suppress(OSError), open(os.environ[LOG], "a", encoding="utf-8") as log:  # noqa: PTH123
         log.write("".join(f"{line}\n" for line in lines if line))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from samebits.reference.native import cache_root
 from tools.mutation import call_log, inside
-from tools.mutation.copies import CRASH, FAIL, NOT_RUN, PASS, TIMEOUT, Copies, Copy, Stopped
+from tools.mutation.copies import CRASH, FAIL, NOT_RUN, PASS, TIMEOUT, Copies, Copy
 from tools.mutation.sites import Mutation
 
 _SLOWDOWN = 10  # A check may take this many times its usual time, beyond the run's patience.
@@ -26,18 +26,15 @@ class Baseline(NamedTuple):
 
 
 def baseline(copies: Copies, names: Sequence[str]) -> list[Baseline]:
-    """A gate counts as needing no golden only if it passes in a tree that has none."""
+    """A gate needs no golden only if it passes in a tree that has none. One that fails with the
+    goldens too gets the role FAIL."""
     with copies.fresh() as copy:
         for path in (copy.package / "golden").iterdir():
             if path.is_file():
                 path.unlink()
         first = [_observed(copy, name, "gate") for name in names]
     with copies.fresh() as copy:
-        checks = [_observed(copy, c.name, "golden") if c.role == FAIL else c for c in first]
-    for check in checks:
-        if check.role == FAIL:
-            raise Stopped(f"{check.name} fails with no mutation: {check.summary}")
-    return checks
+        return [_observed(copy, c.name, "golden") if c.role == FAIL else c for c in first]
 
 
 def _observed(copy: Copy, name: str, role: str) -> Baseline:
