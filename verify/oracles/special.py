@@ -177,7 +177,9 @@ def beta_mass(a: Real, b: Real, x: Real) -> Real:
 
 def beta_gradient(a: Real, b: Real, x: Real) -> Real:
     """-(dF/da) / f."""
-    with mp.workprec(_bits_for(a, b) + max(-int(mp.mag(x)), 0)):
+    # With a small b, dF/da is only about b / a, and it is a difference of terms of size a log a.
+    cancelled = 2 * max(int(mp.mag(a)), 0) if b < 1 else 0
+    with mp.workprec(_bits_for(a, b) + max(-int(mp.mag(x)), 0) + cancelled):
         is_lower = _is_in_lower_tail(a, b, x)
 
         def tail(a: Real) -> tuple[Real, Real, Real]:
