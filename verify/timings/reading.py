@@ -87,7 +87,9 @@ def _table(text: str) -> Distribution:
             raise ValueError(f"line {line}: the label {label[:40]!r} is empty or repeated")
         rows[label] = [_integer(line, cell) for cell in cells]
     stated = rows.pop(STATS, None)
-    samples = [sample for (sample,) in rows.values()]
+    # A spreadsheet's total of our rows is not a run.
+    ours = [sample for label, (sample,) in rows.items() if _OURS.fullmatch(label)]
+    samples = [n for (n,) in rows.values() if len(ours) < 2 or n != sum(ours)]
     if not samples or not min(samples):
         raise ValueError("it holds a time of 0" if samples else "it has no samples")
     for name, given, found in zip(Stats._fields, stated or (), Stats.of(samples), strict=False):

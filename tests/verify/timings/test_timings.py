@@ -150,3 +150,9 @@ def test_the_interval_covers_the_truth_about_as_often_as_it_says():
     intervals = [comparing.ratio_of_medians(1.5 * a, b).interval for a, b in pairs]
     assert 180 <= sum(low <= 1.5 <= high for low, high in intervals) < 200
     assert sum(low > 1 for low, _ in intervals) > 160
+
+
+@pytest.mark.parametrize("last", ["", TSV.splitlines()[-1]])
+def test_a_total_is_not_a_sample(tmp_path, last):
+    (path := tmp_path / "a.tsv").write_text(f"label\tsample_us\n{ROWS}Total\t29600\n{last}")
+    assert sorted(reading.read(path).microseconds)[-2:] == [1300, 25000]
