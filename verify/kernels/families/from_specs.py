@@ -43,7 +43,7 @@ def _arguments(spec: Spec, case: Case, drawing: Drawing) -> Arguments:
     drawn = case.map(lambda x: drawing.floats(x.shape) if x.dtype.kind == "f" else x)
     operands = [list(drawn.operands)] if op.takes_list else drawn.operands
     arguments: Arguments = dict(zip(op.operands, operands, strict=True))
-    for name in op.optional:
+    for name in [name for name in op.operands if name in op.optional]:  # A set has no fixed order.
         is_given = name in drawing.trial.given or SUBJECTS[spec.name].parameters[name] is REQUIRED
         shape = drawing.narrowed(drawn.operands[0].shape)
         arguments[name] = drawing.floats(shape) if is_given else None
