@@ -194,6 +194,9 @@ FAULTS = {
     "op.specs": lambda patch, _: patch.delitem(SPECS, "relu"),
     "op.int64": through_binary64,
     "op.scatters": scatter_backwards,
+    "op.cross_entropy.smoothing": lambda patch, _: patch.setattr(
+        "samebits.reference.ops.losses_classes._doubled_shares", lambda *_: (0.0, 0.0)
+    ),
     "op.attention.masks": lambda patch, _: patch.setattr(
         attention_masks, "_is_prefix", lambda _: True
     ),

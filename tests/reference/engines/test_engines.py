@@ -181,7 +181,12 @@ def test_kernels_unused_for_a_month_are_removed(tmp_path, monkeypatch):
         cache.fetch(name, None, lambda: "first")
     for path in (other, foreign, *cache.folder().iterdir()):
         os.utime(path, (0, 0))
+    # Entries may have lost their locks, and each is still removed.
+    for path in (lockless := [cache.folder() / f"{digit * 32}.kernel" for digit in "23"]):
+        path.touch()
+        os.utime(path, (0, 0))
     found = [cache.fetch(n, None, lambda: "second") for n in ("used", "new", "unused", "used")]
+    assert not any(path.exists() for path in lockless)
     assert found == ["first", "second", "second", "first"]
     assert (other.exists(), foreign.exists()) == (False, True)
 
@@ -306,3 +311,13 @@ def test_data_movement_keeps_a_nans_bits_and_arithmetic_does_not():
     assert bits(ops.transpose(ops.reshape(x, (1, 1)))) == [[0xFF800123]]
     assert bits(ops.neg(x)) == [0x7F800123]
     assert [bits(f(x)) for f in (ops.sum, ops.max, ops.mean)] == [0x7FC00000] * 3
+
+
+def test_a_replay_takes_a_kernel_that_needs_the_whole_scratch_buffer():
+    from samebits.reference.engines.fast import norms, replay
+    from samebits.reference.native import parallel
+
+    e = replay.Replay(1)
+    e.split_range(norms.moments_rows, 0, 1, (0,) * 8, 0, 0, scratch=parallel.SCRATCH_SIZE)
+    with pytest.raises(AssertionError):
+        e.split_range(norms.moments_rows, 0, 1, (0,) * 8, 0, 0, scratch=parallel.SCRATCH_SIZE + 1)

@@ -48,6 +48,8 @@ def _functions(e: Engine) -> Iterator[tuple[str, Array]]:
     for pair in (special.zeta, special.igamma, special.igammac):
         yield pair.__name__, pair(e, x, y)
     yield "igamma about the mean", special.igamma(e, x, _about_the_mean(e, x, 3))
+    whole = np.repeat(np.arange(1, 65), 16).astype(e.dtype)  # The methods change at such shapes.
+    yield "igamma of whole shapes", special.igamma(e, whole, _about_the_mean(e, whole, 12))
     yield "mvlgamma", special.mvlgamma(e, x, 5)
     yield "ndtri", special.ndtri(e, np.concatenate([x, random.uniform_on(e, _COUNT, 4)]))
     yield "kaiser_window", special.kaiser_window(e, 33, True, 8.5)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from random import Random
 
 import numpy as np
 
@@ -82,6 +83,21 @@ def recorded(run: Run) -> Result:
     return findings.result(f"dot products in {len(folders)} sets, on both engines")
 
 
+def _products(
+    random: Random, name: str, result: str, count: int
+) -> Iterator[tuple[str, Array, Array, Array]]:
+    for kind in workloads.KINDS:
+        depth, seed = random.randint(1, 4 if kind == "any" else 70), random.getrandbits(30)
+        other = random.choice([name, "float8_e5m2"]) if "float8" in name else name
+        a = workloads.drawn(kind, (2, depth), name, seed)
+        b = workloads.drawn(kind, (depth, count), other, seed + 1)
+        yield kind, a, b, workloads.drawn(kind, (2, count), result, seed + 2, is_factor=False)
+    if result == "float16":  # One block reaches exactly 2**16, and a later one would undo that.
+        a, b = np.zeros((1, 64)), np.full((64, 1), 256)
+        a[0, 0], a[0, -1] = 256, -256
+        yield "just overflowing", a.astype(name), b.astype(name), np.zeros((1, 1), result)
+
+
 @gate(
     "tensor_cores.definition",
     "On both engines, each GPU and format follows the model's definition in exact rationals, also "
@@ -90,12 +106,7 @@ def recorded(run: Run) -> Result:
 def definition(run: Run) -> Result:
     findings, random, count = Findings(), run.random(), run.size(4, 150)
     for gpu, name, result in workloads.instructions():
-        for kind in workloads.KINDS:
-            depth, seed = random.randint(1, 4 if kind == "any" else 70), random.getrandbits(30)
-            other = random.choice([name, "float8_e5m2"]) if "float8" in name else name
-            a = workloads.drawn(kind, (2, depth), name, seed)
-            b = workloads.drawn(kind, (depth, count), other, seed + 1)
-            c = workloads.drawn(kind, (2, count), result, seed + 2, is_factor=False)
+        for kind, a, b, c in _products(random, name, result, count):
             dots = [oracle.dot(a[i], b[:, j], c[i, j], gpu) for i, j in np.ndindex(c.shape)]
             for which in ("soft", "fast"):
                 with engine(which):

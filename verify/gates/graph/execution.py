@@ -1,5 +1,6 @@
 """Gates of running a graph: verdicts, bits, gradients, spans and memory."""
 
+import time
 import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -234,10 +235,12 @@ def trace(run: Run) -> Result:
             made = [x for port, x in values.items() if port[0] == name]
             op = built.nodes[name].op or built.nodes[name].kind
             wanted.append(("node", op, name, digest(taken), digest(made), "OK"))
+        start = time.perf_counter()
         spans = _spans(built, _as_tensors(program.leaves) if number % 2 else program.leaves, order)
+        is_timed = 0 < sum(span.seconds for span in spans) <= time.perf_counter() - start
         findings.cases += len(spans)
         got = [(s.phase, s.op, s.name, s.inputs, s.outputs, s.verdict) for s in spans]
-        if got != wanted or not any(span.seconds > 0 for span in spans):
+        if got != wanted or not is_timed:
             findings.problems.append(f"{program}: the spans are {spans}, not {wanted}")
     return findings.result("spans", "graphs that differ")
 

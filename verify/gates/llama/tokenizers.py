@@ -1,6 +1,7 @@
 """Checks both kinds of tokenizer against plain oracles, on random vocabularies."""
 
 from collections.abc import Iterator
+from itertools import product
 from random import Random
 
 from samebits.reference.llama.tokenizer import BYTE, CONTROL, NORMAL, SPACE, Tokenizer
@@ -71,6 +72,17 @@ def _byte_cases(random: Random, pre: str, digits: int) -> Iterator[TokenizerCase
         yield tokenizer, "".join(words), [*map(tokens.index, wanted)]
 
 
+def _wrong_ends() -> list[str]:
+    """`<|end|>` ends a text, unless the vocabulary also has tokens that call a tool and return."""
+    problems = []
+    for calls, returns in product(("<|call|>", "<|calls|>", "a"), ("<|return|>", "<|flush|>", "b")):
+        tokens = ["<s>", "c", "d", "<|end|>", calls, returns]
+        ends = _tokenizer(tokens, [NORMAL] * 6, model="llama", scores=[0.0] * 6).end_ids
+        if (3 in ends) != (calls == "a" or returns == "b"):
+            problems.append(f"the end tokens of {tokens} are {sorted(ends)}")
+    return problems
+
+
 @gate(
     "llama.tokenizers",
     "SentencePiece and byte-level tokenizers match plain versions of their algorithms, even "
@@ -89,4 +101,4 @@ def tokenizers(run: Run) -> Result:
             problems.append(f"{text!r} gives {got}, not {wanted}")
         elif (back := tokenizer.decode(got)) != text:
             problems.append(f"{text!r} comes back as {back!r}")
-    return Findings(len(cases), problems).result("texts")
+    return Findings(len(cases), problems + _wrong_ends()).result("texts")

@@ -1,7 +1,7 @@
 """Gates of what the specs leave out: int64 arithmetic, the order of scatters, and masks."""
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ def _integer_cases(rng: np.random.Generator) -> Iterator[tuple[str, list[Array]]
         yield "matmul", [drawn(*a), drawn(*b)]
 
 
-@gate("op.int64", "On int64, add, mul, relu and matmul give Python's integers, modulo 2**64.")
+@gate("op.int64", "On int64, add, mul, relu, matmul and pad give Python's integers, modulo 2**64.")
 def int64(run: Run) -> Result:
     findings, rng = Findings(), run.generator()
     for _ in range(run.size(30, 2000)):
@@ -48,6 +48,22 @@ def int64(run: Run) -> Result:
                 with engine(engine_name):
                     got = getattr(ops, name)(*operands)
                 findings.same_bits(f"{name}{Case(*operands)}", got, wanted.astype(np.int64))
+    for value in -(2**63), 2**63 - 1:
+        padded = ops.pad(np.array([7]), [(1, 0)], value)
+        findings.same_bits(f"pad with {value}", padded, np.array([value, 7]))
+    return findings.result()
+
+
+@gate(
+    "op.cross_entropy.smoothing",
+    "With a label smoothing of 1 the target has no share of its own, even if its logit is -inf.",
+)
+def whole_smoothing(run: Run) -> Result:
+    findings, logits = Findings(), np.array([[0, -np.inf, 2]], np.float32)
+    for engine_name, target in product(("soft", "fast"), range(3)):
+        with engine(engine_name):
+            loss = ops.cross_entropy(logits, [target], label_smoothing=1.0)
+        findings.same_bits(f"target {target}, {engine_name}", loss, np.array(np.inf, np.float32))
     return findings.result()
 
 
