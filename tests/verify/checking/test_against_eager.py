@@ -4,6 +4,7 @@ import copy
 import ctypes
 import functools
 import time
+import types
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from samebits.verify import check_kernel
+from samebits.verify.checking import allocations
+from samebits.verify.checking.eager import drawing, judging
 
 
 @pytest.fixture(autouse=True)
@@ -232,3 +235,104 @@ def test_a_time_budget_that_leaves_too_little_is_undecided():
 def test_a_wrong_argument_is_named(declared, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         check_kernel(softmax, softmax, **{"inputs": (torch.randn(2, 3),)} | declared)
+
+
+def test_where_eager_is_off_a_kernel_may_be_four_times_as_far_and_no_more():
+    expected = torch.ones(10_000, dtype=torch.float64)
+    oracle = types.SimpleNamespace(expected={"y": expected}, samples=[{"y": expected + 1e-7}])
+
+    def excess(times):
+        eager, got = expected.float(), expected.float()
+        eager[0], got[0] = 1 + 2**-10, 1 + times * 2**-10
+        return judging._judged_floats(oracle, "y", got, eager, None).excess
+
+    assert excess(3.5) < 1 < excess(4.5)
+
+
+def test_the_examples_own_indices_are_kept_within_a_shorter_axis():
+    tried = []
+
+    def eager(table, rows):
+        tried.append(int(rows.max()) < len(table))
+        return table[rows] * 2
+
+    inputs = torch.randn(40, 3), torch.tensor([39, 0, 17])
+    trial = {"kind": drawing.OWN, "sizes": {"n": 5}}
+    result = check_kernel(eager, eager, inputs=inputs, shapes=["n _", "_"], trial=trial)
+    assert all(tried) and result.verdict != "FAIL", result
+
+
+def test_indices_that_are_all_zero_can_be_varied():
+    def eager(table, rows):
+        return table[rows] * 2
+
+    assert check_kernel(eager, eager, inputs=(torch.randn(1, 3), torch.zeros(4).long())).passed
+
+
+def test_a_result_of_one_element_has_guard_zones_too():
+    def overrun():
+        with allocations.guarded():
+            ctypes.memset(torch.empty(1).data_ptr(), 0, 8)
+
+    with pytest.raises(Exception, match="past the end"):
+        overrun()
+
+
+def test_a_backward_pass_that_writes_past_its_result_fails():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x * 2
+
+        @staticmethod
+        def backward(context, g):
+            result = torch.empty(g.shape).copy_(g * 2)
+            ctypes.memset(result.data_ptr() + result.nbytes, 0, 4)
+            return result
+
+    result = check_kernel(Double.apply, lambda x: x * 2, inputs=(torch.randn(12),), trial={})
+    assert "out of bounds" in headline(result)
+
+
+@pytest.mark.parametrize("varies", [False, True])
+def test_bits_that_change_between_calls_are_a_finding(varies):
+    calls = []
+
+    def kernel(x):
+        calls.append(None)
+        y = x.exp()
+        return y.nextafter(y * 2) if varies and len(calls) % 2 else y
+
+    inputs = (torch.randn(12),)
+    result = check_kernel(kernel, torch.exp, inputs=inputs, gradients=False, trial={})
+    assert result.passed and ("findings" in result.facts) == varies
+
+
+def test_only_a_refusal_of_another_layout_is_left_out_and_not_a_failure():
+    def refusing(condition):
+        def kernel(x):
+            assert condition(x), "x must be contiguous"
+            return x.exp()
+
+        return check_kernel(kernel, torch.exp, inputs=(torch.randn(3, 4),))
+
+    result = refusing(torch.Tensor.is_contiguous)
+    assert result.passed and "other layouts, which the kernel refuses" in result.facts["left out"]
+    assert "exception" in headline(refusing(lambda x: x.abs().max() < 100))
+
+
+def test_a_workspace_that_keeps_the_input_of_the_latest_call_fails_on_the_example():
+    workspace = []
+
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            workspace[:] = [x.clone()]
+            return x * x
+
+        @staticmethod
+        def backward(context, g):
+            return 2 * g * workspace[0]
+
+    result = check_kernel(Square.apply, torch.square, inputs=(torch.randn(12),), trial={})
+    assert "wrong gradient" in headline(result)

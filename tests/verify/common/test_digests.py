@@ -15,6 +15,7 @@ from values import floats, from_bits
 
 from samebits.reference import Tensor
 from samebits.verify import digest
+from samebits.verify.common import digests
 
 
 def test_the_encoding_is_the_documented_one():
@@ -249,3 +250,25 @@ def test_a_refusal_holds_no_control_character():
     with pytest.raises(TypeError) as refusal:
         digest(type("a\x1b[2J", (), {})())
     assert str(refusal.value).isprintable()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "pattern"),
+    [
+        ("float16", "007e"),
+        (ml_dtypes.bfloat16, "c07f"),
+        ("float32", "0000c07f"),
+        ("float64", "000000000000f87f"),
+    ],
+)
+def test_the_nan_that_stored_digests_cover(dtype, pattern):
+    (bits,) = digests.canonical_bits(-np.array([np.nan], dtype))
+    assert bits.tobytes().hex() == pattern
+
+
+@pytest.mark.parametrize("shape", [(23,), (7, 3), (2, 11), (2, 3, 4)])
+def test_pieces_are_small_and_cover_the_array_in_order(shape, monkeypatch):
+    monkeypatch.setattr(digests, "_CHUNK", 10)
+    array = np.arange(np.prod(shape), dtype=np.uint8).reshape(shape)
+    pieces = [*digests.canonical_bits(array)]
+    assert b"".join(pieces) == array.tobytes() and max(map(len, pieces)) <= 10

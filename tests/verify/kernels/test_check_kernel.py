@@ -298,3 +298,32 @@ def test_a_total_that_overflows_float16_fails():
 
     result = check_kernel(softmax, "softmax", "torch", "float16", gradients=False, ranks=[1])
     assert "columns > 65519" in result.summary
+
+
+def test_adam_is_never_given_a_negative_second_moment():
+    least = []
+
+    def kernel(p, g, m, v, step=1):
+        least.append(v.min() if step > 1 else np.inf)
+        return p, m, v
+
+    check_kernel(kernel, "adam", **SMALL)
+    assert 0 <= min(least) < np.inf
+
+
+@pytest.mark.parametrize(("op", "least"), [("log", 0), ("log1p", -1), ("sqrt", 0)])
+def test_only_trials_of_nan_leave_a_functions_domain(op, least):
+    def kernel(x):
+        return getattr(np, op)(np.where(x < least, 1, x))
+
+    assert check_kernel(kernel, op, leave_out=["NaN"], **SMALL).passed
+    assert not check_kernel(kernel, op, **SMALL).passed
+
+
+@pytest.mark.parametrize("gradients", [None, True, False])
+def test_gradients_are_checked_unless_that_is_turned_off(gradients):
+    def kernel(x):
+        return x.detach().exp() + (x - x.detach())
+
+    result = on_normal_inputs(kernel, "exp", "torch", gradients=gradients, **SMALL)
+    assert result.verdict == ("PASS" if gradients is False else "FAIL")

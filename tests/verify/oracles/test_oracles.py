@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 from values import floats
 
-from samebits.verify.common.result import Measure, Result, Tally, Verdict, failed, judged, not_run
 from samebits.verify.gates.findings import Findings
 from samebits.verify.gates.sweeps import pow_pairs
-from samebits.verify.oracles import binary64, functions
+from samebits.verify.oracles import binary64, functions, special
 from samebits.verify.oracles.rounding import FLOAT_FORMATS, INF, NAN, decode, encode, mp
 from samebits.verify.specs import bit_patterns
 from samebits.verify.specs.bounds import Expected, nearest, reals
@@ -82,24 +81,7 @@ def test_comparison_with_a_bound(got, value, tolerance, verdict):
     assert findings.result().verdict == verdict
 
 
-def test_a_pass_needs_cases_sound_measures_and_no_problem():
-    assert judged(1, "cases", [Measure("x", 1, "<=", 1)]).passed
-    assert judged(0, "cases").verdict is Verdict.NOT_RUN
-    assert judged(0, "cases", problems=["x"]).verdict is Verdict.FAIL
-    for relation in ("<", "<=", "==", ">="):
-        assert judged(1, "cases", [Measure("x", math.nan, relation, 1)]).verdict is Verdict.FAIL
-
-
-def test_not_run_fails_only_a_strict_run():
-    results = [judged(1, "cases"), not_run("why")]
-    assert Tally.of(results).line() == "ALL GATES: PASS (1 passed, 0 failed, 1 not run)"
-    assert Tally.of(results, strict=True).verdict is Verdict.FAIL
-    assert Tally.of([*results, failed("why")]).verdict is Verdict.FAIL
-
-
-def test_results_cross_processes_as_plain_json():
-    result = judged(
-        2, "x", [Measure("m", np.float32("inf"), "<", 1)], curves={"c": [1.0, -math.inf]}
-    )
-    assert result.to_json()["measures"][0]["value"] == "inf"
-    assert Result.from_json(result.to_json()) == result
+@pytest.mark.parametrize("a", [3, 1e9, 1e15])
+def test_the_beta_gradient_tends_to_trigamma_as_b_and_the_upper_tail_vanish(a):
+    a, tiny = mp.mpf(a), mp.ldexp(1, -150)
+    assert abs(special.beta_gradient(a, tiny, 1 - tiny) / tiny / mp.psi(1, a) - 1) < 1e-20

@@ -343,3 +343,34 @@ def test_the_weights_found_are_the_parameters(a, kind, options):
     found = updates.Updates(divergence.compare(a, a).readers[0])
     assert [sorted(w.new.digest for w in update.weights) for update in found] == wanted
     assert not any(w.may_be_an_average for update in found for w in update.weights)
+
+
+def test_without_updates_a_difference_at_the_first_event_is_found(a, b, diff):
+    for path, x in (a, torch.ones(3)), (b, torch.zeros(3)):
+        with record(path), torch.no_grad():
+            nn.Tanh()(x)
+    assert diff(a, b)[2]["numbers"] == [1, 1]
+
+
+def short_run(path, prepare=lambda weight: None, before_update=lambda weight: None):
+    with record(path):
+        torch.manual_seed(0)
+        model = nn.Linear(3, 2)
+        prepare(model.weight.data)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(2):
+            model(torch.ones(4, 3)).sum().backward()
+            before_update(model.weight)
+            optimizer.step()
+
+
+def test_weights_that_are_made_by_other_ops_are_the_cause(a, b, diff):
+    short_run(a, prepare=torch.Tensor.neg_)
+    short_run(b, prepare=torch.Tensor.abs_)
+    assert diff(a, b)[2]["source"] == "weights"
+
+
+def test_a_number_that_scales_the_gradient_is_a_setting_and_not_data(a, b, diff):
+    short_run(a, before_update=lambda weight: weight.grad.mul_(torch.tensor(0.5)))
+    short_run(b, before_update=lambda weight: weight.grad.mul_(torch.tensor(0.25)))
+    assert diff(a, b)[2]["source"] == "setting"

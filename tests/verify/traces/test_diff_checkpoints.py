@@ -17,6 +17,10 @@ def as_arrays(tensors):
     return {name: tensor.numpy() for name, tensor in tensors.items()}
 
 
+DTYPES = """
+    float16 bfloat16 float64 complex64 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz
+    bool int8 int16 int32 int64 uint8 uint16 uint32 uint64
+"""
 SAVERS = {
     "safetensors": save_file,
     "npz": lambda tensors, path: np.savez(path, **as_arrays(tensors)),
@@ -93,8 +97,9 @@ def test_a_torch_file_that_was_zipped_again_reads_the_same(saved, diff, tmp_path
 
 
 @pytest.mark.parametrize("kind", ["safetensors", "pt"])
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn, torch.int8, torch.bool])
-def test_other_dtypes(kind, dtype, saved, diff):
+@pytest.mark.parametrize("name", DTYPES.split())
+def test_other_dtypes(kind, name, saved, diff):
+    dtype = getattr(torch, name)
     one, other = (saved(kind, {"w": torch.tensor([0.0, x]).to(dtype)}) for x in (0, 1))
     assert diff(one, saved("pt", {"w": torch.zeros(2).to(dtype)}))[0] == 0
     assert diff(one, other)[2][0]["cause"] == "bits"
