@@ -26,8 +26,8 @@ _READ_AT_ONCE = 1 << 20
 _NAME_KEPT = 40  # How many characters of a file's name go into the name of its temporary file.
 _HOST = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
 _IDLE_SECONDS = 3600
-_ENTRIES_PER_SAVE = 500
-_FOLDERS_KEPT = 1024
+_ENTRIES_PER_SAVE = 500  # A folder's listing is reused once for each so many of its entries.
+_FOLDERS_KEPT = 1024  # The most listings that are remembered.
 
 
 def read_at_most(path: PathLike, limit: int) -> bytes:
@@ -64,6 +64,7 @@ class Leftovers:
         self._listings: dict[Path, tuple[int, dict[str, list[Path]]]] = {}
 
     def take(self, folder: Path, target: str = "") -> list[Path]:
+        """Return the leftovers of `target`, and forget them."""
         folder = folder.absolute()
         saves_left, found = self._listings.pop(folder, (0, {}))
         if not saves_left:
@@ -209,17 +210,17 @@ def remove_if_abandoned(temporary: Path) -> None:
     with suppress(OSError), ExitStack() as stack:
         if not stat.S_ISREG((found := temporary.lstat()).st_mode):
             return
-        is_dead = f".samebits-{_HOST}-" in temporary.name
+        lock_is_proof = f".samebits-{_HOST}-" in temporary.name
         descriptor = os.open(temporary, os.O_RDONLY)
         try:
             stack.enter_context(locked(descriptor, shared=True, wait=False))
         except BlockingIOError:
             return
         except OSError:
-            is_dead = False
+            lock_is_proof = False
         finally:
             os.close(descriptor)
-        if is_dead or time.time() - found.st_mtime > _IDLE_SECONDS:
+        if lock_is_proof or time.time() - found.st_mtime > _IDLE_SECONDS:
             temporary.unlink()
 
 

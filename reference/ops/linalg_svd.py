@@ -34,9 +34,10 @@ from samebits.reference.ops.linalg_rotations import (
 from samebits.reference.ops.linalg_triangular import subtract_products
 
 HAS_NAN = -4  # LAPACK's `info` for a matrix with a NaN.
-_TOLERANCE = -50  # The exponent of the relative size at which an element has converged.
+_TOLERANCE = -50  # An element has converged at a relative size of 2 to this power.
 
-# The first column, and the distance between columns. Only their first `rows` elements are rotated.
+# A pointer to column 0, and the stride between columns. Only their first `rows` elements are
+# rotated, and `rows` is 0 if no vectors are wanted.
 _Vectors = tuple[Reals, int]
 
 
@@ -139,7 +140,8 @@ def _advance(
             return 0
         estimate = e.mul(following, e.div(estimate, e.add(estimate, size)))
         least, most = e.minimum(least, estimate), e.maximum(most, e.maximum(size, following))
-    # A shift would swamp the smallest singular value. 2**(bits of count) stands for the order.
+    # A shift would swamp the smallest singular value. So use none if most / least is at least 64
+    # times the next power of two above the block's size.
     order = 0
     while (count + 1) >> order:
         order += 1
@@ -185,6 +187,7 @@ def _sort(e: Scalars, d: Reals, n: int, u: Reals, m: int, v: Reals, rows: int) -
 
 @inline
 def _orient(e: Scalars, x: Reals, count: int, partner: Reals, partner_count: int) -> None:
+    """Make the element of x with the largest magnitude positive, and flip its partner too."""
     if e.less(x[first_largest(e, x, count)], e.constant(0)):
         negate(e, x, count)
         negate(e, partner, partner_count)
@@ -216,13 +219,13 @@ def _decompose(
         info[item] = _diagonalize(e, d, off, n, (u, m), (v, n), rows)
         _sort(e, d, n, u, m, v, rows)
         for j in range(kept):
-            left, own, count = u + j * m, v + j * n, n if j < n else 0
+            left, column, count = u + j * m, v + j * n, n if j < n else 0
             reflect_by_all(e, left, a, m, taus, m, range(n - 1, -1, -1))
-            reflect_by_all(e, own + 1, right + 1, n, taus + n, n - 1, range(count - 2, -1, -1))
+            reflect_by_all(e, column + 1, right + 1, n, taus + n, n - 1, range(count - 2, -1, -1))
             if is_transposed or j >= n:
-                _orient(e, left, m, own, count)
+                _orient(e, left, m, column, count)
             else:
-                _orient(e, own, count, left, m)
+                _orient(e, column, count, left, m)
 
 
 @in_float64

@@ -36,7 +36,7 @@ def _optimizer(name: str) -> Recording:
         weights["p"].grad = ops.mul(random.normal(1031, seed=2, stream=step), scales)
         optimizer.step()
         if step in (1, 2, 3, 30):
-            workloads.add_step(recording, step, weights, optimizer)
+            workloads.record_state(recording, step, weights, optimizer)
     return recording
 
 

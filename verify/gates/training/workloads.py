@@ -91,7 +91,7 @@ def digits_model() -> tuple[MLP, optim.Adam]:
     return model, optim.Adam(model.parameters, lr=DIGITS_RATE)
 
 
-def add_step(
+def record_state(
     recording: Recording, step: int, weights: dict[str, Tensor], optimizer: Optimizer
 ) -> None:
     """Record the optimizer's state and the weights."""
@@ -108,18 +108,19 @@ def record_training(
     """Iterating over `losses` takes the steps. Record each loss, and the state `at` some steps."""
     recording = Recording(figures={"losses": []})
     if 0 in at:
-        add_step(recording, 0, weights, optimizer)
+        record_state(recording, 0, weights, optimizer)
     for step, loss in enumerate(losses, start=1):
         recording.add(f"step {step:04d}/loss", loss.data)
         recording.figures["losses"].append(loss.item())
         if step in at:
-            add_step(recording, step, weights, optimizer)
+            record_state(recording, step, weights, optimizer)
     return recording
 
 
 def train_digits() -> Recording:
     (model, optimizer), data = digits_model(), Digits()
     losses = (take_step(optimizer, ops.cross_entropy(model(x), y)) for x, y in data.batches())
-    recording = record_training(losses, model.parameters, optimizer, at=range(sys.maxsize))
+    every_step = range(sys.maxsize)
+    recording = record_training(losses, model.parameters, optimizer, at=every_step)
     recording.figures["accuracy"] = data.held_out_accuracy(model)
     return recording
