@@ -55,15 +55,15 @@ def train(steps, checkpoint):
     is_first = not dist.is_initialized() or dist.get_rank() == 0
     for step in range(start, steps):
         optimizer.zero_grad()
-        loss = accumulate(model, loss_of, microbatches_of(step, dataset))
+        accumulate(model, loss_of, microbatches_of(step, dataset))
         optimizer.step()
         if checkpoint and is_first:
             state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
             state |= {"generator": torch.get_rng_state(), "step": step + 1}
             torch.save(state, draft := checkpoint.with_suffix(".draft"))
             draft.replace(checkpoint)
-        if is_first and step == steps - 1:
-            print(f"loss {loss:.4f}, weights {digest(model.state_dict())[:16]}")
+    if is_first:
+        print(f"weights {digest(model.state_dict())[:16]}")
 
 
 if __name__ == "__main__":

@@ -37,6 +37,9 @@ def test_the_example_is_public_and_passes_its_gates(tree):
         "print([check_kernel(lambda x: x.clip(0, top), 'relu6').passed for top in (6, 7)])"
     )
     assert python(script, tree.folder, **tree.environment) == "[True, False]\n"
+    (call,) = re.findall(r"`(check_kernel\(.*?\))`", _SECTION)
+    script = f"import torch; from samebits.verify import check_kernel; print({call}.passed)"
+    assert python(script, tree.folder, **tree.environment) == "True\n"
 
 
 def test_type_checkers_get_every_file_that_has_ops():
