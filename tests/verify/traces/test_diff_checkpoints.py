@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 from samebits.reference import Tensor, checkpoint
 from samebits.verify.cli import main
 from samebits.verify.traces import file_kinds
+from samebits.verify.traces.checkpoints import torch_files
 
 
 def as_arrays(tensors):
@@ -308,3 +309,68 @@ def test_control_characters_do_not_reach_the_terminal(saved, diff, tmp_path):
         status, text, _ = diff(a, b)
         assert status and "\\x1b" in text and "\nSAME" not in text
         assert text.replace("\n", "").isprintable()
+
+
+def test_a_tensor_against_a_number_is_a_difference(saved, diff):
+    files = saved("pt", {"rate": torch.tensor(1.0)}), saved("pt", {"rate": 1.0})
+    assert diff(*files)[2][0]["cause"] == diff(*files[::-1])[2][0]["cause"] == "value"
+
+
+def test_sets_and_bookkeeping_are_compared(saved, diff):
+    def holding(members, version):
+        state = OrderedDict(members=members)
+        state._metadata = {"": {"version": version}}
+        return saved("pt", state)
+
+    assert diff(holding({1, 2}, 1), holding({2, 1}, 1))[0] == 0
+    assert diff(holding({1, 2}, 1), holding({1, 3}, 1))[0] == 1
+    assert diff(holding({1, 2}, 1), holding({1, 2}, 2))[0] == 1
+    assert diff(*[holding({torch.ones(2)}, 1)] * 2)[0] == 2
+
+
+@pytest.mark.parametrize(("count", "ending"), [(20, "19: 0 in A, 1 in B"), (21, "1 more, which")])
+def test_the_text_lists_twenty_differences(saved, diff, count, ending):
+    files = (saved("pt", [number] * count) for number in (0, 1))
+    assert ending in diff(*files)[1].splitlines()[-1]
+
+
+@pytest.mark.parametrize("kind", ["old.pt", "npy"])
+def test_one_byte_after_the_end_is_refused(kind, saved, diff):
+    with (path := saved(kind, weights())).open("ab") as file:
+        file.write(b"x")
+    assert "goes on after" in diff(path, path)[1]
+
+
+def test_the_limit_on_expansion_is_the_documented_one(tmp_path):
+    (path := tmp_path / "file").write_bytes(b"123")
+    file_kinds.require_in_proportion(path, 2**30 + 300)
+    with pytest.raises(file_kinds.BadFile):
+        file_kinds.require_in_proportion(path, 2**30 + 301)
+
+
+def test_values_levels_and_bytes_are_counted_for_each_use():
+    shared = [
+        torch.ones(3),
+        "ab",
+        None,
+    ]  # Of 12, 2 and 1 bytes, with 1 for each index and the list.
+    assert torch_files._extent(shared, 0, {}) == (3, 1, 19)
+    assert torch_files._extent({"name": shared, "x": [shared]}, 0, {}) == (6, 3, 58)
+
+
+def test_the_limits_on_values_are_the_documented_ones(tmp_path):
+    for size, most in (10, 100_010), (5_000_000, 4_194_304):
+        (path := tmp_path / "file").write_bytes(bytes(size))
+        torch_files._require_within_limits(path, torch_files._Extent(most, 1, 1))
+        with pytest.raises(file_kinds.BadFile, match="values"):
+            torch_files._require_within_limits(path, torch_files._Extent(most + 1, 1, 1))
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize(("depth", "status"), [(100, 0), (101, 2)])
+def test_the_limit_on_nesting_is_the_documented_one(saved, diff, depth, status, is_shared):
+    inner = outer = [[1]]
+    for _ in range(depth - 3):
+        outer = [outer]
+    path = saved("pt", [inner if is_shared else 0, outer])
+    assert diff(path, path)[0] == status

@@ -6,16 +6,18 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from made_up_runs import compared, written
 from trees import ROOT, python, run
 from values import floats
 
 from samebits.reference import Tensor, engine, graph, hooks, ops, optim
 from samebits.verify import digest, trace
 from samebits.verify.cli import main
-from samebits.verify.traces import divergence, events, reading
+from samebits.verify.traces import diff_text, divergence, events, reading, untraced_work
 from samebits.verify.traces.events import Event, Value
 from samebits.verify.traces.file_kinds import BadFile
 from samebits.verify.traces.training import weight_comparison
@@ -37,13 +39,6 @@ def train(path, steps=3, lr=0.5, meddle=lambda step, w, y: y):
 
 def read(path):
     return [events.parse(line) for line in reading.TraceReader(path).lines()]
-
-
-def written(path, items):
-    with TraceWriter(path, {}) as writer:
-        for event in items:
-            writer.write(event)
-    return path
 
 
 @pytest.fixture
@@ -381,3 +376,61 @@ def test_a_thread_with_a_trace_of_its_own_spoils_neither(a, b, diff):
         ops.neg(1)
         in_a_thread(lambda: train(a))
     assert diff(b, b)[0] == diff(a, a)[0] == 0
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_the_extra_events_of_either_run_are_counted(tmp_path, count):
+    text = "B other sum: x -> s\n" * count + "forward sin: {x|%s} -> y" % ("x" if count else "z")
+    assert compared(tmp_path, text).first.extra == (0, count)
+    assert compared(tmp_path, text, "BA").first.extra == (count, 0)
+
+
+def test_an_input_that_no_op_made_is_followed_to_its_last_reader(tmp_path):
+    first = compared(tmp_path, "other sum: p q -> s\nforward sin: {p|q} -> y'").first
+    assert [(x.number, x.role, x.position) for x in first.origins[0]] == [
+        *[(1, "input", 0), (1, "input", 1)]
+    ]
+
+
+def test_a_run_that_stopped_early_is_equal_as_far_as_it_got(tmp_path):
+    comparison = compared(tmp_path, "other sum: x -> s\nother sin: s -> t\nB other cos: t -> u")
+    comparison.readers[0].ending = reading.CUT_OFF
+    assert next(diff_text.lines(comparison, None)).endswith("in the first 2 events")
+
+
+@pytest.mark.parametrize(("code", "ending"), [(0, "finished"), (1, "raised SystemExit")])
+def test_only_a_clean_exit_finishes_a_trace(tmp_path, code, ending):
+    with pytest.raises(SystemExit), TraceWriter(path := tmp_path / "new" / "folder" / "a", {}):
+        sys.exit(code)
+    list((reader := reading.TraceReader(path)).lines())
+    assert reader.ending == ending
+
+
+@pytest.mark.parametrize("version", [0, "1", True])
+def test_a_version_that_is_no_version_is_refused(b, version):
+    b.write_text(json.dumps({"format": events.FORMAT, "version": version}) + "\n")
+    with pytest.raises(BadFile, match="no version"):
+        read(b)
+
+
+@pytest.mark.parametrize("field", [{"step": "1"}, {"op": 1}])
+def test_a_field_of_another_type_is_refused(field):
+    with pytest.raises(ValueError, match="wrong type"):
+        events.parse(Event(1, "forward", "sin", (), ())._replace(**field).line())
+
+
+@pytest.mark.parametrize(
+    ("state", "has_work_left", "may_compute"),
+    [
+        ("is_runnable has_numba", True, True),
+        ("is_asleep has_numba", True, True),
+        ("has_numba", False, True),
+        ("has_numba is_helper", False, False),
+        ("is_runnable", False, False),
+    ],
+)
+def test_which_processes_may_run_ops_unseen(state, has_work_left, may_compute):
+    facts = {key: key in state for key in ("is_runnable", "is_asleep", "has_numba", "is_helper")}
+    process = SimpleNamespace(command=("python",), will_import=lambda _: False, **facts)
+    assert untraced_work._has_work_left(process) == has_work_left
+    assert untraced_work._may_compute(process) == may_compute
