@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from samebits.verify import digest
-from samebits.verify.common.ulps import compare
+from samebits.verify.common.ulps import as_float32, compare
 
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 
@@ -89,3 +89,20 @@ def test_it_loads_neither_numba_nor_torch():
         "import sys, samebits.verify.common.ulps; assert not {'numba', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+@pytest.mark.parametrize(
+    ("a", "b", "counts"),
+    [(0.0, -0.0, (0, 0, 1)), (1, np.nan, (0, 1, 0)), (np.nan, 1, (0, 1, 0)), (0.0, -2, None)],
+)
+def test_a_nan_or_a_zeros_sign_is_no_distance(dtype, a, b, counts):
+    x, y = np.array([a], dtype), np.array([b], dtype)
+    found = compare(x, y)
+    steps_from_zero = int(bits(-y)[0]), 0, 0
+    assert (found.distance, found.nans, found.zero_signs) == (counts or steps_from_zero)
+
+
+def test_only_two_float64_arrays_are_narrowed():
+    wide, narrow = np.ones(2), np.ones(2, np.float32)
+    assert as_float32(wide, wide) and not as_float32(wide, narrow) and not as_float32(narrow, wide)

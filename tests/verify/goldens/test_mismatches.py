@@ -1,9 +1,18 @@
 """What a golden says of an entry that is missing, or whose value has moved by a known amount."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
-from samebits.verify.goldens import mismatches, store
+from samebits.verify import digest
+from samebits.verify.goldens import (
+    drift_sketches,
+    entries,
+    flattening,
+    mismatches,
+    store,
+    summaries,
+)
 
 
 def test_an_entry_on_only_one_side_is_a_difference():
@@ -36,3 +45,111 @@ def test_a_change_is_relative_to_the_largest_element_and_at_most_one():
 def test_a_small_change_keeps_half_of_the_digits():
     x = np.ones(1, np.float32)
     assert [mismatches._is_small(2.0**power, x) for power in (-12, -11)] == [True, False]
+
+
+def entry(leaf, keep_values=False):
+    return entries.of("key", leaf, True, keep_values)
+
+
+def explained(new, old):
+    return mismatches.explain(new, entry(new), entry(old))
+
+
+def test_a_missing_entry_matches_nothing():
+    for got, wanted, cause in (None, entry(1), "missing"), (entry(1), None, "not in the golden"):
+        found = mismatches.explain(1, got, wanted)
+        assert not entries.matches(got, wanted) and found.cause.startswith(cause)
+        assert not (found.sampled or found.is_small or found.is_numeric)
+
+
+@pytest.mark.parametrize(("size", "is_sampled"), [(8, False), (9, True)])
+def test_an_array_of_eight_elements_is_kept_whole(size, is_sampled):
+    assert ("summary" in entry(np.ones(size))) == is_sampled
+    assert explained(np.ones(size), np.zeros(size)).sampled == is_sampled
+
+
+def test_long_texts_and_integers_are_shortened():
+    texts = [entry(leaf)["text"] for leaf in ("a" * 78, "a" * 79, 2**128 - 1, 2**128)]
+    assert texts == [repr("a" * 78), f"'{'a' * 79}...", str(2**128 - 1), hex(2**128)]
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
+def test_a_float_of_one_byte_drifts_by_one_step(name):
+    limits, old = ml_dtypes.finfo(name), np.ones(2, name)
+    assert summaries._steps(name) == (float(limits.eps), float(limits.smallest_subnormal))
+    changes = [explained((old.view(np.uint8) + n).view(name), old).change for n in (1, 2)]
+    assert changes == [mismatches.DRIFT, mismatches.REAL]
+
+
+@pytest.mark.parametrize("size", [2, 20])
+def test_a_small_element_may_move_by_the_last_places_of_the_largest(size):
+    old = np.float32([0, *[1] * (size - 1)])
+    for first, is_real in (16 * 2**-23, False), (17 * 2**-23, True):
+        assert (
+            explained(np.r_[np.float32(first), old[1:]], old).change == mismatches.REAL
+        ) == is_real
+
+
+def test_the_farthest_sampled_element_is_shown():
+    old = np.ones(20, np.float32)
+    assert "[19]: 9.0" in explained(np.float32([2, *old[2:], 9]), old).lines[0]
+
+
+def test_a_summary_counts_what_is_not_finite_apart():
+    found = summaries.summary(np.float32([np.inf, -np.inf, np.inf, np.nan, -0.0, 3, -12]))
+    sums = {"sum": "-0x9p0", "magnitudes": "0xfp0", "largest": "0x3p2"}
+    assert found == {"nans": 1, "infinities": 3, "zeros": 1, **sums}
+    assert set(summaries.summary(np.zeros(0)).values()) == {"0x0p0"}
+    assert summaries.summary(np.zeros(2))["largest"] == "0x0p0" and not summaries.epsilon("int8")
+
+
+@pytest.mark.parametrize(
+    ("old", "most", "more"),
+    [
+        # One ULP of the greater of the two, or two of the least subnormal for each element.
+        ([2.0**23], [2.0**23 - 1], [2.0**23 - 2]),
+        ([0, 0], [4 * 2.0**-149, 0], [5 * 2.0**-149, 0]),
+        ([np.nan, 1], [1, np.nan], [0, 1]),
+    ],
+)
+def test_sums_prove_a_change_only_beyond_what_rounding_can_do(old, most, more):
+    wanted = summaries.summary(np.float32(old))
+    for new, is_proved in (np.float32(most), False), (np.float32(more), True):
+        assert summaries.beyond_rounding(summaries.summary(new), wanted, new, 1) == is_proved
+
+
+def test_sums_that_moved_three_ulps_prove_no_more():
+    new, old = np.float32([2**23 - 3]), np.float32([2**23])
+    found = [summaries.beyond_rounding(*map(summaries.summary, (new, old)), new, n) for n in (2, 3)]
+    assert found == [True, False]
+
+
+def test_the_shift_of_the_sums_is_relative_to_the_magnitudes():
+    def shift(*arrays):
+        return summaries.relative_shift(*(summaries.summary(np.float32(x)) for x in arrays))
+
+    assert (shift([4, -4], [4, -2]), shift([0], [-0.0]), shift([np.nan], [0])) == (0.25, 0, np.inf)
+
+
+def test_sketches_are_nearby_within_four_units_modulo_256():
+    def nearby(a, b):
+        return drift_sketches.are_nearby(bytes([a, 1, 1, 1]), bytes([b, 1, 1, 1]))
+
+    assert all([nearby(0, 4), nearby(4, 0), nearby(254, 2), nearby(2, 254)])
+    assert not any([nearby(0, 5), nearby(5, 0), nearby(253, 2), nearby(2, 253), nearby(0, 128)])
+
+
+def test_a_sketch_leaves_out_what_is_not_finite():
+    found = [drift_sketches.sketch(np.float32([x, 0.25])) for x in (0, -np.inf, np.nan)]
+    assert len(set(found)) == 1 and any(found[0])
+    assert not any(drift_sketches.sketch(np.full(2, x))[0] for x in (0.0, 1e300))
+
+
+@pytest.mark.parametrize("walk", [digest, lambda value: list(flattening.leaves(value, "key"))])
+def test_a_value_may_nest_100_deep(walk):
+    value = 1
+    for _ in range(100):
+        value = [value]
+    walk(value)
+    with pytest.raises(ValueError, match="100"):
+        walk([value])

@@ -1,8 +1,11 @@
-"""Each threshold by which gradcheck judges one element, on fits whose uncertainty is known."""
+"""Each threshold by which gradcheck judges, on fits whose uncertainty is known."""
+
+from collections import Counter
 
 import numpy as np
 import pytest
 
+from samebits.verify import gradients
 from samebits.verify.gradients import elements
 from samebits.verify.gradients.differences import Fit
 from samebits.verify.gradients.elements import ElementCheck, Status
@@ -64,3 +67,35 @@ def test_agreement_counts_only_within_a_hundredth():
 def test_the_median_size_leaves_out_zeros_and_what_is_not_finite():
     sizes = [0, 0, 0, np.inf, np.nan, 4, 2, 3, 1, 5, 6]
     assert [elements._median_size(np.array(sizes[:n])) for n in (5, 10, 11)] == [0, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("right", "not_finite", "is_decided"), [(9, 0, True), (8, 0, False), (8, 5, False)]
+)
+def test_a_tenth_of_the_elements_that_were_tried_may_be_unresolved(right, not_finite, is_decided):
+    counts = {Status.RIGHT: right, Status.UNRESOLVED: 1, Status.RESULT_NOT_FINITE: not_finite}
+    assert (gradients._why_undecided(0, Counter(counts)) is None) == is_decided
+
+
+def test_the_verdict_gives_the_loosest_agreement_and_the_worst_sum():
+    found = [ElementCheck(Status.RIGHT, fit(), margin, np.array([200])) for margin in (1, 0.5)]
+    assert "agree to 0.50%" in gradients._passed(found).summary
+    two_sums = Fit(np.array([9.0, 2.0]), 0, 0, 0, 0, 1)
+    assert "is 1, but finite differences give 2" in gradients._problem("", np.r_[9, 1], two_sums)
+
+
+def test_the_search_stops_at_the_third_wrong_element():
+    result = gradients.gradcheck(np.exp, np.ones(9, np.float32), gradient=lambda g, x: g)
+    assert len(result.problems) == 3
+
+
+@pytest.mark.parametrize("moves_at", [3.75, 4.25, -4, 12, -8, 16, 3, 5, None])
+def test_an_element_is_moved_on_each_scale_before_it_is_left_out(moves_at):
+    class Checked:
+        is_finite, inputs = False, (np.float32([4]),)
+
+        def moved(self, place, element, points):
+            return np.array([moves_at in points])
+
+    found = elements._beside_non_finite(Checked(), 0, 0, np.zeros(3), typical=12)
+    assert found == (Status.RESULT_NOT_FINITE if moves_at is None else None)
