@@ -17,7 +17,7 @@ from samebits.verify.pytorch.dispatch.schemas import Keywords, base_name, called
 _SHIFTS = 1 << 16  # Each use of the random numbers starts at one of so many places.
 FAR, _FAR_RUNS = 3, 24  # How much larger the errors of `far_samples` are, and their number.
 _TIE_BREAK, _TIE_BREAK_AT_ZERO = 2.0**-44, 2.0**-200
-# These raise unless their input stays within 0 and 1.
+# These raise unless their input and their target stay within 0 and 1.
 _PROBABILITIES = "binary_cross_entropy", "binary_cross_entropy_backward"
 
 
@@ -144,7 +144,7 @@ class Oracle:
             if view not in sizes.operands:
                 return x
             factors = errors.factors(x, sizes.operands[view])
-            if name in _PROBABILITIES and view == step.named["self"]:
+            if name in _PROBABILITIES and view in (step.named["self"], step.named["target"]):
                 return (x * factors).clamp(0, 1)
             return x.mul_(factors) if view in targets else x * factors
 
