@@ -1,15 +1,14 @@
 """The trials and bounds of each built-in op, and of a `Definition`."""
 
-import inspect
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from subjects import kernel_of
 
 from recorded_bounds.summaries import mean_log, short_digest
 from samebits.reference import ops
-from samebits.verify import Definition, check_kernel
-from samebits.verify.kernels.arguments import kernel_under_test
+from samebits.verify import Definition
 from samebits.verify.kernels.backward import _gradient_of
 from samebits.verify.kernels.bounded import bounding
 from samebits.verify.kernels.calling import KernelCall, as_list, is_array
@@ -18,7 +17,6 @@ from samebits.verify.kernels.families import SUBJECTS
 from samebits.verify.kernels.planning import Planner
 
 TOLERANCE = 1e-5
-_DEFAULTS = {name: p.default for name, p in inspect.signature(check_kernel).parameters.items()}
 _DECLARED = [
     {},
     {"dtype": "float16", "seed": 1},
@@ -64,9 +62,8 @@ def _bounds(kernel, trial, arguments):
 
 def _summary(function, op, declared):
     can_broadcast = isinstance(op, str) and SUBJECTS[op].can_broadcast
-    declared = _DEFAULTS | {"function": function, "op": op, "broadcast": can_broadcast} | declared
-    kernel = kernel_under_test(declared)
-    trials = list(Planner(kernel, declared["seed"], False).trials())
+    kernel = kernel_of(function, op, broadcast=can_broadcast, **declared)
+    trials = list(Planner(kernel, declared.get("seed", 0), False).trials())
     some = _some_trials(trials, kernel.subject.cost)
     drawn = [kernel.draw(trial) for trial in some]
     bounds = [_bounds(kernel, *pair) for pair in zip(some, drawn, strict=True)]
