@@ -50,6 +50,7 @@ _MODULES = (
     "pytorch.recording",
     "pytorch.matrix",
     "exact.ops",
+    "exact.boundaries",
     "exact.kinds",
     "exact.guards",
     "exact.shortcuts",

@@ -12,7 +12,7 @@ from samebits import verify
 from samebits.reference import engines, ops, random
 from samebits.reference.engines.complex_numbers import ComplexEngine
 from samebits.reference.engines.fast.engine import FastEngine
-from samebits.reference.ops import sparse
+from samebits.reference.ops import compounds, sparse
 from samebits.verify.gates.exact import training
 from samebits.verify.goldens import store
 from samebits.verify.pytorch.launching.matrix.settings import Setting
@@ -33,6 +33,10 @@ def _scaled(patch, name, factor):
 
 def tanh_a_little_large(patch, name):
     after(patch, FastEngine, "tanh", lambda y, *_: y * np.float32(1 + 1e-6))
+
+
+def hann_window_of_one_is_zero(patch, name):
+    after(patch, compounds, "hann_window", lambda y, *_: y * (y.size != 1))
 
 
 def _only_pointwise_samples(patch):
@@ -180,6 +184,7 @@ FAULTS = {
     "exact.overloads": results_always_row_major,
     "exact.overloads_golden": one_ulp_on_the_fast_engine,
     "exact.gradients": one_ulp_on_the_fast_engine,
+    "exact.boundaries": hann_window_of_one_is_zero,
     "exact.narrow": truncated_to_bfloat16,
     "exact.functions": tanh_a_little_large,
     "exact.random": lambda patch, _: after(

@@ -123,4 +123,14 @@ def block_scaling(run: Run) -> Result:
         findings.same_bits(scheme, got + 0, np.array(rows, np.float32) + 0)  # An integer has no -0.
     for some in (x[start : start + 3] for start in range(0, len(x), 3)):
         findings.same_bits("nvfp4", narrow.dequantize(narrow.quantize(some, "nvfp4")), _nvfp4(some))
+    for scheme in SCHEMES:
+        _check_short_blocks(findings, x[:6, :21], scheme)
     return findings.result()
+
+
+def _check_short_blocks(findings: Findings, rows: Array, scheme: str) -> None:
+    """In an array of any rank, a row's last block counts as filled with zeros."""
+    padded = np.pad(rows, [(0, 0), (0, 32 - rows.shape[1])])
+    wanted = narrow.dequantize(narrow.quantize(padded, scheme))[:, : rows.shape[1]]
+    got = narrow.dequantize(narrow.quantize(rows.reshape(2, 3, -1), scheme))
+    findings.same_bits(f"{scheme}, in short blocks", got, wanted.reshape(2, 3, -1))

@@ -25,6 +25,13 @@ _DTYPES = {
     "e4m3": "float8_e4m3fn",
     "e5m2": "float8_e5m2",
 }
+_SHAPES = [
+    ((5,), (5,)),
+    ((5,), (4, 5, 2)),
+    ((4, 1, 3, 5), (2, 5, 1)),
+    ((3, 5), (5,)),
+    ((2, 0), (0, 3)),
+]
 
 
 def _rows(folder: Path, letter: str, suffix: str = "") -> Array:
@@ -113,7 +120,16 @@ def definition(run: Run) -> Result:
                     got = tensor_cores.matmul(a, b, c, gpu, result)
                 label = f"{gpu}, {name} to {result}, {kind}, on the {which} engine"
                 findings.same_bits(label, got, np.reshape(dots, c.shape))
+    _check_shapes(findings, run.generator())
     return findings.result("dot products")
+
+
+def _check_shapes(findings: Findings, rng: np.random.Generator) -> None:
+    """Small integers multiply exactly, so each shape must give NumPy's product."""
+    for shapes in _SHAPES:
+        a, b = (rng.integers(-4, 5, shape) for shape in shapes)
+        got = tensor_cores.matmul(a.astype(np.float16), b.astype(np.float16), None, "a100")
+        findings.same_bits(f"shapes {shapes}", got, np.array(a @ b, np.float32))
 
 
 @gate("tensor_cores.golden", "The model gives its recorded bits, on both engines.")
