@@ -137,6 +137,7 @@ def test_a_long_cycle_is_named_in_brief():
         (lambda g: g.input(""), "empty"),
         (lambda g: g.input(3), "must be text"),
         (lambda g: g.input("\ud800"), "surrogate"),
+        (lambda g: g.input("\udfff"), "surrogate"),
         (lambda g: g.input("x", shape=(-1, 2)), "negative"),
         (lambda g: g.input("x", dtype="complex64"), "dtype is one of"),
         (lambda g: g.const("x", "text"), "value of 'x' must be"),

@@ -1,5 +1,6 @@
 """The Llama's checks of its arguments, its tokenizer and its files."""
 
+import struct
 import sys
 from dataclasses import replace
 
@@ -266,3 +267,18 @@ def test_tokenizers_of_another_api_is_refused_by_name(monkeypatch):
     monkeypatch.setattr("tokenizers.__version__", "1.0.0")
     with pytest.raises(ImportError, match=r"tokenizers below 1\.0, not 1\.0\.0"):
         with_keys(llama.fixture(0), model="gpt2", merges=[]).tokenizer.encode("a")
+
+
+def test_a_loaded_model_can_be_trained_and_its_config_cannot_be_changed(model, tmp_path):
+    llama.save(tmp_path / "model.gguf", model)
+    loaded = llama.load(tmp_path / "model.gguf")
+    assert all(tensor.requires_grad for tensor in loaded.parameters.values())
+    with pytest.raises(AttributeError):
+        loaded.config.width = 1
+
+
+def test_a_file_may_end_with_an_array_of_empty_strings(tmp_path):
+    header = struct.pack("<4sIQQQ1sIIQQ", b"GGUF", 3, 0, 1, 1, b"k", 9, 8, 1, 0)
+    (path := tmp_path / "keys.gguf").write_bytes(header)
+    with path.open("rb") as file:
+        assert gguf_file.GGUFFile(file).keys["k"] == [""]

@@ -95,6 +95,13 @@ def test_attention():
     assert run(ops.attention, g, q, k, v, mask=mask) == [*map(bits, wanted)]
 
 
+def test_rope_takes_any_base_from_one_and_no_positions_but_needs_features():
+    assert ops.rope(np.zeros((0, 4), np.float32), base=1).shape == (0, 4)
+    for x, base in (((2, 0), 1), ((2, 4), 0.99)):
+        with pytest.raises(ValueError, match="rope"):
+            ops.rope(np.zeros(x, np.float32), base=base)
+
+
 def test_rope():
     x, position, wanted = RNG.standard_normal((2, 8), F), 54321, np.empty((2, 8), F)
     for i, (a, b) in enumerate(x.T):

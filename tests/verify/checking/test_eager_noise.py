@@ -69,6 +69,11 @@ def test_whole_numbers_must_fit_the_dtype():
     assert not any(map(noise.is_whole, (tensor([1, 1.5]), tensor([1 + 0j]), torch.empty(0))))
 
 
+def test_rounding_to_integers_or_to_fp8_makes_eager_a_quantiser():
+    functions = torch.round, lambda x: x.to(torch.float8_e5m2), torch.Tensor.half
+    assert [oracle(function, mixed(2)).quantises for function in functions] == [True, True, False]
+
+
 def test_exact_ops_have_no_error():
     x, whole = mixed(4), torch.arange(4.0)
     assert roundings(torch.relu, x) == [0]

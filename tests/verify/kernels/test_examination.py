@@ -7,7 +7,7 @@ import pytest
 from subjects import kernel_of
 
 from samebits.verify import Definition
-from samebits.verify.kernels import examination, verdict
+from samebits.verify.kernels import examination, repeatability, verdict
 from samebits.verify.kernels.bounded import bounding
 from samebits.verify.kernels.calling import NO_GRADIENT
 from samebits.verify.kernels.definitions import subject_of
@@ -95,6 +95,26 @@ def test_one_trial_that_changes_the_bits_is_enough(examined, monkeypatch):
     assert [*found.findings()] == []
     found.check_repeatability([True, False])
     assert [*found.findings()] == ["its bits change from run to run"]
+
+
+def test_the_batch_size_is_said_not_to_matter_only_if_a_smaller_one_was_tried():
+    def aspects(**declared):
+        return dict(repeatability.dependences(kernel_of(**declared), trial_of()))
+
+    assert "batch size" in aspects() and "batch size" not in aspects(min_size={"rows": 2})
+
+
+def test_an_optimizer_that_returns_nothing_is_judged_by_what_it_overwrote():
+    def run(lr):
+        def step(p, g):
+            p -= np.float32(lr) * g
+
+        TrialRunner(kernel_of(step, "sgd"), found := Evidence()).run(trial_of())
+        return found.values
+
+    assert run(1e-3) == 6
+    with pytest.raises(Fault, match="wrong values: at"):
+        run(2e-3)
 
 
 def test_the_three_commonest_faults_in_values_hide_those_in_gradients():

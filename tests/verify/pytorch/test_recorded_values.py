@@ -114,3 +114,12 @@ def test_a_nested_attribute_counts(wrap, levels):
         (x := torch.ones(2)).scale = held
         found.add(values.saved_values(x, x))
     assert len(found) == 2
+
+
+@pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: frozenset([x]), lambda x: {"key": x}])
+def test_attributes_are_followed_only_so_deep(wrap):
+    held = 1
+    for _ in range(900):
+        held = wrap(held)
+    (x := torch.ones(2)).scale = held
+    assert len(values.saved_values(x, x)) == 2

@@ -20,6 +20,11 @@ def _normal(*shape: int) -> Tensor:
     return torch.from_numpy(np.random.default_rng(shape).standard_normal(shape, np.float32))
 
 
+def _scaled_exp2(z: Tensor) -> Tensor:
+    """Passes through a float64 near overflow."""
+    return (torch.exp2(z.to(torch.complex128) + 1000) * 2.0**-1000).to(z.dtype)
+
+
 def _functions() -> Iterator[Call]:
     marks = tensor([0, 0.125, 0.25, 0.5, 0.75, 1])
     yield partial(torch.special.entr, marks[:2])
@@ -32,6 +37,7 @@ def _functions() -> Iterator[Call]:
         yield partial(torch.pow, marks + 1, power)
         yield partial(torch.pow, torch.complex(marks + 1, marks), power)
     yield partial(torch.exp2, tensor([100 + 1j]))
+    yield partial(_scaled_exp2, tensor([1 + 1j]))
     yield partial(torch.lerp, _normal(6), _normal(1), marks)
     for loss in (F.huber_loss, F.smooth_l1_loss):
         yield partial(loss, marks * 2, torch.ones(6), reduction="none")

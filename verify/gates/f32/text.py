@@ -1,5 +1,6 @@
 """Gates of how soft binary32 parses, prints and classifies values, and counts ULP."""
 
+import re
 from decimal import Decimal, localcontext
 from fractions import Fraction
 
@@ -61,6 +62,7 @@ def printing(run: Run) -> Result:
         exact = Decimal(decimal) == shortest and float.fromhex(hexadecimal) == float(value)
         # Nine digits come back from binary64 as they were, so `repr` shows the layout.
         exact = exact and decimal == repr(float(shortest))
+        exact = exact and hexadecimal == re.sub(r"\.?0*p", "p", float(value).hex())
         if not exact or not f32.parse(decimal) == f32.parse(hexadecimal) == bits:
             problems.append(f"{bits:#x} is {shortest}, not {decimal} and {hexadecimal}")
     return Findings(len(every), problems).result("values", "wrong")

@@ -60,6 +60,8 @@ def _samplers(e: Engine) -> Iterator[tuple[str, Array]]:
     yield "standard_gamma", (x := distributions.standard_gamma(e, a, 7))
     yield "standard_gamma_grad", distributions.standard_gamma_grad(e, a, x)
     yield "poisson", distributions.poisson(e, a, 8)
+    whole = np.repeat(np.arange(1, 33), 16).astype(e.dtype)  # The method changes at such a rate.
+    yield "poisson of whole rates", distributions.poisson(e, whole, 13)
     yield "binomial", distributions.binomial(e, a, p, 9)
     rows = np.concatenate([a, _spread(e, 10, 4)]).reshape(-1, 2)
     yield "dirichlet", (x := distributions.dirichlet(e, rows, 11))

@@ -91,6 +91,12 @@ def _raw(dtype: DType, count: int, seed: int) -> Array:
     return from_pairs(mixed.reshape(count, 2))
 
 
+def _grid(dtype: DType) -> Array:
+    """Round parts, at which the functions change their formulas, and some near overflow."""
+    parts = np.array([*range(-16, 17), 5600, 5608, -5608, 8000], PART_DTYPES[dtype]) / 8
+    return from_pairs(np.stack(np.meshgrid(parts, parts), -1).reshape(-1, 2))
+
+
 def _arithmetic() -> Recording:
     recording = Recording()
     for dtype in PART_DTYPES:
@@ -98,6 +104,8 @@ def _arithmetic() -> Recording:
         z, w = (np.append(_normal(e, (200,), seed), _raw(dtype, 600, seed)) for seed in (1, 2))
         for name, function in ELEMENTWISE.items():
             recording.add(f"{dtype}/{name}", function(e, z, w))
+        for name, function in functions.FUNCTIONS.items():
+            recording.add(f"{dtype}/{name} on a grid", function(e, _grid(dtype)))
         for name, function in REDUCTIONS.items():  # A row is longer than a block of the product.
             recording.add(f"{dtype}/{name}", function(e, *_normal(e, (2, 3, 2100), 3)))
         recording.add(f"{dtype}/uniform", statistics.uniform(e, (99,), -1, 2, 4))

@@ -266,3 +266,11 @@ def test_without_updates_the_model_and_its_data_are_still_compared(tmp_path, sid
     assert (cause.source, cause.numbers) == ("data", tuple(run(text, s).marked for s in sides))
     assert weights_of(tmp_path, text.replace("@Net", ""), sides).root_cause.source == "outside"
     assert weights_of(tmp_path, "forward mm: x w -> y'", sides).root_cause.source == "op"
+
+
+def test_an_optimizers_state_is_not_taken_for_a_view_of_the_same_shape(tmp_path):
+    text = """
+        forward mul: logged' -> n'
+        forward view: n' -> _
+        step SGD@p: w m' g -> v' ; step=1"""
+    assert weights_of(tmp_path, text).root_cause.numbers == (3, 3)
