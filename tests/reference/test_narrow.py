@@ -44,6 +44,8 @@ HALVES = ONES.astype(np.float16)
         (lambda: tensor_cores.matmul(ONES, ONES, gpu="v100"), "v100 has no instruction for TF32"),
         (lambda: tensor_cores.matmul(*[ONES.astype("float8_e5m2")] * 2, gpu="a2"), "float8_e5m2"),
         (lambda: tensor_cores.matmul(ONES, ONES, dtype=np.float16), "gives float16"),
+        (lambda: tensor_cores.matmul([1.0], ONES), "a must be an array of .*got list"),
+        (lambda: tensor_cores.matmul(ONES, ONES.astype(float)), "b must be .*got float64"),
         (lambda: tensor_cores.matmul(ONES, HALVES), "b is float16"),
         (lambda: tensor_cores.matmul(HALVES, HALVES, HALVES), "c must be an array of float32"),
         (lambda: tensor_cores.matmul(ONES, ONES[:1]), "do not fit"),

@@ -113,6 +113,16 @@ def test_what_the_walk_cannot_follow_is_refused(way, digest):
         digest(HIDDEN[way], "far.f")
 
 
+def test_an_extension_of_numba_is_followed_unless_it_uses_only_native(monkeypatch):
+    inner, outer = (
+        f"import numba\nimport samebits.reference.{x}".encode() for x in ("native", "f32")
+    )
+    sources = {"native/a.py": inner, "native/b.py": outer, "ops/c.py": inner, "native/d.py": b""}
+    monkeypatch.setattr(cache, "_COMMON_SOURCES", sources)
+    found = cache._extensions.__wrapped__()
+    assert list(found) == ["samebits.reference.native.b", "samebits.reference.ops.c"]
+
+
 def test_the_engines_loops_have_keys_of_their_own():
     """Else nothing is wrong, but every edit to the reference compiles them anew."""
     for loop in (soft.primitive_loop("exp"), *map(loops.primitive_loop, ("add", "exp"))):

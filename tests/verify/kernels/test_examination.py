@@ -9,7 +9,7 @@ from subjects import kernel_of
 from samebits.verify import Definition
 from samebits.verify.kernels import examination, repeatability, verdict
 from samebits.verify.kernels.bounded import bounding
-from samebits.verify.kernels.calling import NO_GRADIENT
+from samebits.verify.kernels.calling import NO_GRADIENT, guarded
 from samebits.verify.kernels.definitions import subject_of
 from samebits.verify.kernels.faults import Fault, Mismatch
 from samebits.verify.kernels.precision import Precision
@@ -77,6 +77,23 @@ def test_a_kernel_with_no_gradient_is_asked_twenty_times_and_fails_if_it_had_one
     assert len(examined(refusing(0), trials, gradients=True)[0].faults[NO_GRADIENT]) == 20
     found, ran = examined(refusing(1), trials)
     assert (len(ran), found.forward_only, len(found.faults[NO_GRADIENT])) == (60, None, 29)
+
+
+@pytest.mark.parametrize(
+    ("error", "category", "found"),
+    [
+        (NotImplementedError, "exception in backward", NO_GRADIENT),
+        (IndexError, "exception in backward", "exception in backward"),
+        (NotImplementedError, "exception", "exception"),
+    ],
+)
+def test_only_a_backward_pass_that_is_missing_counts_as_no_gradient(error, category, found):
+    def call():
+        raise error
+
+    with pytest.raises(Fault) as raised:
+        guarded(category, call)
+    assert raised.value.category == found
 
 
 def test_only_a_miss_of_the_bound_is_excused_on_extreme_inputs(examined, monkeypatch):
