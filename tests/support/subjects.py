@@ -1,12 +1,8 @@
 """What `check_kernel` makes of its arguments, for tests of one part of a check."""
 
-import inspect
-
-from samebits.verify import check_kernel
+from samebits.verify.checking.checker import DEFAULTS
 from samebits.verify.checking.eager.subject import Subject
 from samebits.verify.kernels.arguments import kernel_under_test
-
-DEFAULTS = {name: p.default for name, p in inspect.signature(check_kernel).parameters.items()}
 
 
 def kernel_of(function=lambda x: x, op="neg", **declared):

@@ -83,6 +83,12 @@ class Findings:
                 value, exact, bound = (mp.nstr(number, 10) for number in covered[place])
                 self.problems.append(f"{label}: {value} at {index}, not {exact} within {bound}")
 
+    def share_of_bound(self, label: str, share: float) -> None:
+        """Note an error that was measured against its bound. The caller counts the cases."""
+        self._worst = max(self._worst or 0.0, share)
+        if share > 1:
+            self.problems.append(f"{label} is off by {share:.3g} bounds")
+
     def count_ulps(self, label: str, got: Array, exact: Expected) -> None:
         """Add to the report's histogram of errors in ULP. It has no effect on the verdict."""
         wanted = nearest(exact.value)

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from samebits import verify
-from samebits.verify.common.result import Measure, Result, judged
+from samebits.verify.common.result import Result
+from samebits.verify.gates.findings import Findings
 from samebits.verify.gates.goldens.builtin import TORCH
 from samebits.verify.gates.registry import Run, gate
 
@@ -51,12 +52,9 @@ def boundaries(run: Run) -> Result:
         results = [_with_gradients(call) for call in accepted]
         problems = [f"{call} is not refused" for call in refused if not _raises(call)]
     problems += [f"stock PyTorch takes {call}" for call in refused if not _raises(call)]
-    worst = 0.0
+    findings = Findings(len(accepted) + len(refused), problems)
     for call, ours in zip(accepted, results, strict=True):
         pairs = zip(ours, _with_gradients(call, torch.float64), strict=True)
-        for place, share in enumerate(agreement.excess(*pair) for pair in pairs):
-            worst = max(worst, share)
-            if share > 1:
-                problems.append(f"{call}: value {place} is off by {share:.3g} bounds")
-    measure = Measure("worst error over bound", worst, "<=", 1)
-    return judged(len(accepted) + len(refused), "calls", [measure], problems)
+        for place, pair in enumerate(pairs):
+            findings.share_of_bound(f"{call}: value {place}", agreement.excess(*pair))
+    return findings.result("calls")

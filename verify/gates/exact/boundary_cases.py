@@ -60,9 +60,10 @@ def _sizes() -> Iterator[Call]:
     for count, corners in product((1, 2), (False, True)):
         resized = partial(F.interpolate, size=(count, 3), align_corners=corners, antialias=True)
         yield from (partial(resized, image, mode=mode) for mode in ("bilinear", "bicubic"))
-        yield partial(F.affine_grid, _normal(1, 2, 3), [1, 1, count, 3], False)
         sampled = partial(F.grid_sample, padding_mode="reflection", align_corners=corners)
         yield partial(sampled, image[..., :count], _normal(1, 2, 3, 2))
+    for count in (1, 2):
+        yield partial(F.affine_grid, _normal(1, 2, 3), [1, 1, count, 3], False)
         yield partial(_fractional_maxima, image, count)
     yield partial(F.interpolate, image, scale_factor=1.7, mode="nearest-exact")
     yield partial(F.adaptive_avg_pool2d, image, (3, 4))
@@ -83,8 +84,7 @@ def _options() -> Iterator[Call]:
     yield partial(_counts, torch.full((4,), 3.0), 3, 0, 0)
     yield partial(_counts, tensor([2.25, 2.75, 3.5]), 4, 2, 4)
     for labels in (0, 1, 2):
-        lengths = [3], [labels]
-        yield partial(_ctc_loss, _normal(3, 1, 4), tensor([[1, 2]]), *lengths)
+        yield partial(_ctc_loss, _normal(3, 1, 4), tensor([[1, 2]]), [3], [labels])
     yield partial(F.embedding_bag, tensor([0, 2]), x, tensor([0, 2]), mode="sum")
 
 

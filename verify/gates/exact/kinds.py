@@ -3,7 +3,8 @@
 from functools import partial
 
 from samebits import verify
-from samebits.verify.common.result import Measure, Result, judged
+from samebits.verify.common.result import Result
+from samebits.verify.gates.findings import Findings
 from samebits.verify.gates.goldens.builtin import EXACT_KINDS, TORCH
 from samebits.verify.gates.goldens.runs import BOTH_ENGINES, FAST_ONCE
 from samebits.verify.gates.registry import Run, gate
@@ -14,24 +15,22 @@ def _agree(name: str, run: Run) -> Result:
     from samebits.verify.gates.exact.kind_calls import KINDS, calls, widened
     from samebits.verify.pytorch.dispatch.schemas import base_name
 
-    found, worst = calls(KINDS[name]), 0.0
+    found = calls(KINDS[name])
     unseen = {op.partition(".")[0] for op in KINDS[name].ops} - {base_name(c.op) for c in found}
     problems = [f"aten.{op}: no sample calls it with {name} tensors" for op in sorted(unseen)]
+    findings = Findings(2 * len(found), problems)
     with verify.exact():
         results = [(call.run(), widened(call)) for call in found]
     for call, both in zip(found, results, strict=True):
         wide = widened(call)
         for ours, stock in zip(both, (call.run(), wide), strict=True):
             if differences := list(agreement.form_differences(ours, stock)):
-                problems.append(f"{call.op}: {differences[0]}")
+                findings.problems.append(f"{call.op}: {differences[0]}")
             elif not call.is_random:
                 for place, pair in enumerate(zip(ours, wide, strict=True)):
-                    allowed = agreement.ROUNDINGS_OF_BOTH
-                    worst = max(worst, share := agreement.excess(*pair, in_float64=allowed))
-                    if share > 1:
-                        problems.append(f"{call.op}: value {place} is off by {share:.3g} bounds")
-    measure = Measure("worst error over bound", worst, "<=", 1)
-    return judged(2 * len(found), "calls", [measure], problems)
+                    share = agreement.excess(*pair, in_float64=agreement.ROUNDINGS_OF_BOTH)
+                    findings.share_of_bound(f"{call.op}: value {place}", share)
+    return findings.result("calls")
 
 
 def _golden(name: str, run: Run) -> Result:

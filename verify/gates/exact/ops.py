@@ -10,6 +10,7 @@ import numpy as np
 from samebits import verify
 from samebits.verify.common.digests import digest
 from samebits.verify.common.result import Measure, Result, judged
+from samebits.verify.gates.findings import Findings
 from samebits.verify.gates.goldens.builtin import TORCH
 from samebits.verify.gates.goldens.runs import (
     BOTH_ENGINES,
@@ -48,22 +49,19 @@ def overloads_agree(run: Run) -> Result:
 
     found = overloads.calls()
     advice = "no sample calls it; add one to verify/gates/exact/samples/"
-    problems, worst = [f"{op}: {advice}" for op in found if not found[op]], 0.0
     every = [call for each in found.values() for call in each]
+    findings = Findings(len(every), [f"{op}: {advice}" for op in found if not found[op]])
     with verify.exact():
         results = [call.run() for call in every]
     for call, ours in zip(every, results, strict=True):
         if differences := list(agreement.form_differences(ours, stock := call.run())):
-            problems.append(f"{call.op}: {differences[0]}")
+            findings.problems.append(f"{call.op}: {differences[0]}")
         elif not call.is_random:
             for place, got, alike, wide in _compared(call, ours, stock, call.run(torch.float64)):
                 wanted = wide if torch.is_tensor(got) and got.is_floating_point() else alike
                 share = agreement.excess(got, wanted, stock_error=call.stock_error)
-                worst = max(worst, share)
-                if share > 1:
-                    problems.append(f"{call.op}: value {place} is off by {share:.3g} bounds")
-    measure = Measure("worst error over bound", worst, "<=", 1)
-    return judged(len(every), f"calls of {len(found)} overloads", [measure], problems)
+                findings.share_of_bound(f"{call.op}: value {place}", share)
+    return findings.result(f"calls of {len(found)} overloads")
 
 
 @gate(
@@ -80,20 +78,17 @@ def overloads_agree_in_float64(run: Run) -> Result:
         stocks = [call.run() for call in calls]
         with verify.exact():
             results = [call.run() for call in calls]
-    problems, worst = [], 0.0
+    findings = Findings(len(calls))
     for call, ours, stock in zip(calls, results, stocks, strict=True):
         if differences := list(agreement.form_differences(ours, stock)):
-            problems.append(f"{call.op}: {differences[0]}")
+            findings.problems.append(f"{call.op}: {differences[0]}")
         elif not call.is_random:
             for place, got, wanted in _compared(call, ours, stock):
                 share = agreement.excess(
                     got, wanted, 0, agreement.ROUNDINGS_OF_BOTH, call.stock_error
                 )
-                worst = max(worst, share)
-                if share > 1:
-                    problems.append(f"{call.op}: value {place} is off by {share:.3g} bounds")
-    measure = Measure("worst error over bound", worst, "<=", 1)
-    return judged(len(calls), "calls", [measure], problems)
+                findings.share_of_bound(f"{call.op}: value {place}", share)
+    return findings.result("calls")
 
 
 @gate(

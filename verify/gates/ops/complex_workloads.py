@@ -104,8 +104,9 @@ def _arithmetic() -> Recording:
         z, w = (np.append(_normal(e, (200,), seed), _raw(dtype, 600, seed)) for seed in (1, 2))
         for name, function in ELEMENTWISE.items():
             recording.add(f"{dtype}/{name}", function(e, z, w))
+        grid = _grid(dtype)
         for name, function in functions.FUNCTIONS.items():
-            recording.add(f"{dtype}/{name} on a grid", function(e, _grid(dtype)))
+            recording.add(f"{dtype}/{name} on a grid", function(e, grid))
         for name, function in REDUCTIONS.items():  # A row is longer than a block of the product.
             recording.add(f"{dtype}/{name}", function(e, *_normal(e, (2, 3, 2100), 3)))
         recording.add(f"{dtype}/uniform", statistics.uniform(e, (99,), -1, 2, 4))
