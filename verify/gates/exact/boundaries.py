@@ -50,8 +50,11 @@ def boundaries(run: Run) -> Result:
     accepted, refused = boundary_cases.accepted(), list(boundary_cases.refused())
     with verify.exact():
         results = [_with_gradients(call) for call in accepted]
-        problems = [f"{call} is not refused" for call in refused if not _raises(call)]
-    problems += [f"stock PyTorch takes {call}" for call in refused if not _raises(call)]
+        # Stock PyTorch's dry run refuses the first call of a shape. Only a later one reaches ours.
+        for inside, _ in refused:
+            inside()
+        problems = [f"{call} is not refused" for _, call in refused if not _raises(call)]
+    problems += [f"stock PyTorch takes {call}" for _, call in refused if not _raises(call)]
     findings = Findings(len(accepted) + len(refused), problems)
     for call, ours in zip(accepted, results, strict=True):
         pairs = zip(ours, _with_gradients(call, torch.float64), strict=True)

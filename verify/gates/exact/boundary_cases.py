@@ -14,6 +14,7 @@ from torch import Tensor, linalg, tensor
 from samebits.reference.engines.base import MATMUL_BLOCK
 
 Call = partial[Any]  # Its positional tensors are the inputs.
+_Pair = tuple[Call, Call]
 
 
 def _normal(*shape: int) -> Tensor:
@@ -117,17 +118,22 @@ def accepted() -> list[Call]:
     return [*_functions(), *_sizes(), *_options(), *_matrices()]
 
 
-def refused() -> Iterator[Call]:
-    """Each is just beyond a boundary."""
+def _pairs(call: Callable[[Any], object], inside: object, *beyond: object) -> Iterator[_Pair]:
+    return ((partial(call, inside), partial(call, value)) for value in beyond)
+
+
+def refused() -> Iterator[_Pair]:
+    """A call just inside a boundary, and one with the same shapes just beyond it."""
     x = _normal(3, 4)
-    for target, weight in product((-1, 4), (None, torch.ones(4))):
-        yield partial(F.cross_entropy, x, tensor([0, 1, target]), weight)
-        yield partial(F.nll_loss, x, tensor([0, 1, target]), weight)
-        yield partial(F.embedding, tensor([target]), x.T)
-    for weight in (-1, math.inf, math.nan):
-        yield partial(torch.multinomial, tensor([1.0, weight]), 1)
-    yield partial(_ctc_loss, x[:, None], tensor([[1, 2]]), [4], [2])
-    yield partial(_ctc_loss, x[:, None], tensor([[1, 2]]), [3], [3])
-    yield partial(F.embedding_bag, tensor([0, 2]), x, tensor([0, 3]))
-    yield from (partial(_counts, tensor([0, top]), 2, 0, 0) for top in (math.inf, math.nan))
-    yield partial(_counts, x, 2, 1, 0)
+    targets = [tensor([0, 1, last]) for last in (3, -1, 4)]
+    for loss, weight in product((F.cross_entropy, F.nll_loss), (None, torch.ones(4))):
+        yield from _pairs(partial(loss, x, weight=weight), *targets)
+    yield from _pairs(partial(F.embedding, weight=x.T), *targets)
+    weights = [tensor([1.0, last]) for last in (0, -1, math.inf, math.nan)]
+    yield from _pairs(partial(torch.multinomial, num_samples=1), *weights)
+    ctc_loss = partial(_ctc_loss, x[:, None], tensor([[1, 2]]))
+    yield from _pairs(lambda lengths: ctc_loss(*lengths), ([3], [2]), ([4], [2]), ([3], [3]))
+    yield from _pairs(partial(F.embedding_bag, tensor([0, 2]), x), tensor([0, 2]), tensor([0, 3]))
+    values = [tensor([0.0, last]) for last in (1, math.inf, math.nan)]
+    yield from _pairs(partial(torch.histc, bins=2), *values)
+    yield from _pairs(partial(torch.histc, x, 2, 1), 2, 0)
