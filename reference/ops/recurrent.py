@@ -37,7 +37,7 @@ class Ops(NamedTuple):
     zeros_like: _Function
 
 
-def on_arrays(e: Engine) -> Ops:
+def on_arrays(e: Engine, join: _Function) -> Ops:
     zero = e.constant(0.0)
     return Ops(
         add=e.add,
@@ -53,7 +53,7 @@ def on_arrays(e: Engine) -> Ops:
         tanh_backward=partial(e.run, tanh_backward),
         relu_backward=lambda g, y: e.run(threshold_backward, g, y, zero),
         chunk=lambda x, count: tuple(x.reshape(len(x), count, -1).swapaxes(0, 1)),
-        join=lambda *parts: np.concatenate(parts, 1),
+        join=join,
         zeros_like=np.zeros_like,
     )
 

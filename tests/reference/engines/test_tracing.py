@@ -1,5 +1,7 @@
 """A traced function's kernel calls give its bits on new values, or else it is not traced."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -19,52 +21,90 @@ TRACED = {
     ),
     "sum of several passes": (lambda x: ops.sum(x, 0), [(700, 900)]),
     "sum around an axis": (lambda x: ops.sum(x, (0, 2)), [(5, 3, 70)]),
+    "parts of an input": (lambda x: ops.add(x[1:, :3], x[:-1, 2:]), [(4, 5)]),
+    "parts of a temporary": (lambda x: ops.matmul(*np.split(ops.exp(x), 2)), [(6, 3)]),
+    "a product of two blocks": (ops.matmul, [(2, 5000), (5000, 3)]),
+    "a loop on two threads": (ops.exp, [(700, 900)]),
+    "matrices side by side": (lambda a, b: tracing.join(a[:, 1:], b, a), [(3, 5), (3, 1)]),
     "mean": (ops.mean, [(9, 11)]),
     "formula": (lambda *x: log_softmax_backward(engines.current(), *x, (1,)), [(4, 9)] * 2),
 }
 NOT_TRACED = {
     "a copy": lambda x: ops.sum(x.copy()),
     "a copy inside a primitive": lambda x: ops.sum(x[:, ::2]),
-    "a part of a buffer": lambda x: ops.exp(x[1:]),
     "a part of the result": lambda x: ops.exp(x)[:2],
     "a transposed result": lambda x: ops.exp(x).T,
     "an input as the result": lambda x: x,
     "zeros from NumPy": lambda x: ops.add(x, np.zeros(6, np.float32)),
+    "a number that was read": lambda x: engines.current().add(x, x[0, 0]),
+    "a transposed matrix beside another": lambda x: tracing.join(x[:, :4].T, x),
     "booleans": lambda x: engines.current().less(x, x),
     "a fused kernel": ops.softmax,
     "another width": lambda x: engines.current().at(np.dtype(np.float64)).cast(x, x.dtype),
 }
 
 
+def traced(function, *inputs):
+    return tracing.traced(lambda *x: [function(*x)], [(x.shape, x.strides) for x in inputs])
+
+
 @pytest.mark.parametrize("name", TRACED)
 def test_the_calls_give_the_functions_bits_on_other_values(name):
     (function, shapes), source = TRACED[name], np.random.default_rng(0)
     with engine("fast", threads=2):
-        calls = tracing.prepared(function, [np.zeros(shape, np.float32) for shape in shapes])
+        trace = traced(function, *[np.zeros(shape, np.float32) for shape in shapes])
     for _ in range(2):
         inputs = [source.standard_normal(shape, np.float32) for shape in shapes]
-        calls.run((*inputs, y := np.empty(calls.shape, np.float32)), 2)
+        trace.run(*inputs, y := np.empty(trace.shapes[0], np.float32))
         with engine("soft" if y.size < 1000 else "fast"):
             assert y.tobytes() == function(*inputs).tobytes()
 
 
 def test_operands_that_were_one_array_may_differ_later():
     x, other, y = (np.full((2, 2), value, np.float32) for value in (2, 3, 0))
-    tracing.prepared(ops.matmul, [x, x]).run((x, other, y), 1)
+    traced(ops.matmul, x, x).run(x, other, y)
     assert y.tolist() == [[12, 12], [12, 12]]
+
+
+def test_inputs_and_results_may_be_absent():
+    def function(a, absent, b):
+        return ops.add(a, b), absent, ops.sum(ops.mul(a, b))
+
+    trace = tracing.traced(function, [((2,), (4,)), None, ((), ())])
+    assert trace.shapes == [(2,), None, ()]
+    a, b, y, z = (np.array(value, np.float32) for value in ([1, 2], 3, [0, 0], 0))
+    trace.run(a, b, y, z)
+    assert (y.tolist(), z.tolist()) == ([4, 5], 9)
+
+
+def test_one_array_cannot_be_two_results():
+    assert tracing.traced(lambda x: [ops.exp(x)] * 2, [((2,), (4,))]) is None
+
+
+def test_threads_share_a_trace():
+    def function(x):
+        return ops.matmul(ops.add(x, x), ops.mul(x, x))
+
+    def is_always_right(value):
+        x, y = np.full((2, 64, 64), value, np.float32)
+        return all(trace.run(x, y) or (y == 128 * value**3).all() for _ in range(300))
+
+    trace = traced(function, np.zeros((64, 64), np.float32))
+    with ThreadPoolExecutor(3) as threads:
+        assert all(threads.map(is_always_right, (1, 2, 3)))
 
 
 @pytest.mark.parametrize("name", NOT_TRACED)
 def test_work_that_is_not_only_kernel_calls_is_not_traced(name):
-    assert tracing.prepared(NOT_TRACED[name], [np.ones((4, 6), np.float32)]) is None
+    assert traced(NOT_TRACED[name], np.ones((4, 6), np.float32)) is None
 
 
-def test_a_small_view_of_a_huge_buffer_is_not_traced():
-    x = np.lib.stride_tricks.as_strided(np.ones(8, np.float32), (2, 2), (1 << 40, 4))
-    assert tracing.prepared(ops.matmul, [x, x]) is None
+@pytest.mark.parametrize(("stride", "is_traced"), [(2**24 - 4, True), (2**24, False)])
+def test_an_input_may_span_16_mebibytes(stride, is_traced):
+    assert (tracing.traced(lambda x: [ops.exp(x)], [((2,), (stride,))]) is not None) == is_traced
 
 
 def test_an_empty_or_reversed_input_is_not_traced():
     x = np.ones(4, np.float32)
-    assert tracing.prepared(ops.exp, [x[:1]]) is not None
-    assert tracing.prepared(ops.exp, [x[:0]]) is tracing.prepared(ops.exp, [x[::-1]]) is None
+    assert traced(ops.exp, x[:1]) is not None
+    assert traced(ops.exp, x[:0]) is traced(ops.exp, x[::-1]) is None

@@ -135,13 +135,15 @@ def _traced(
 ) -> _Repeat | None:
     inputs = [x for x in arguments if id(x) in places]
 
-    def on_stand_ins(*stand_ins: Array) -> Array:
+    def on_stand_ins(*stand_ins: Array) -> list[Array]:
         replacing = dict(zip(map(id, inputs), stand_ins, strict=True))
-        return function(*[replacing.get(id(x), x) for x in arguments])
+        return [function(*[replacing.get(id(x), x) for x in arguments])]
 
-    calls = None if y.memory_order() else tracing.prepared(on_stand_ins, inputs)
-    if calls is None or math.prod(calls.shape) != math.prod(y.shape):
+    layouts = [(x.shape, x.strides) for x in inputs]
+    trace = None if y.memory_order() else tracing.traced(on_stand_ins, layouts)
+    if trace is None or math.prod(trace.shapes[0] or ()) != math.prod(y.shape):
         return None
+    calls = Prepared(y.shape, len(inputs), lambda operands, _: trace.run(*operands))
     return _Repeat(calls, [places[id(x)] for x in inputs], y, [])
 
 

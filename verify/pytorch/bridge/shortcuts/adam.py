@@ -4,14 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from samebits.reference import engines
 from samebits.reference.dtypes import FLOAT32
 from samebits.reference.engines.fast import tracing
-from samebits.reference.native.elementwise import Prepared
 from samebits.reference.native.memory import Array
 from samebits.reference.ops.optimizers import AdamConstants, torch_adam_with
 from samebits.verify.pytorch import internals
@@ -69,8 +67,8 @@ def _try_update(constants: Callable[[float], AdamConstants], tensors: tuple[Tens
     step[()] = step.item() + 1
     own = constants(step.item())
     # AMSGrad assigns to its fifth array, which a trace would not see.
-    if size <= _SMALL and len(operands) == 4 and (calls := _traced(size, own.coupled_decay)):
-        calls.run((*addresses, *own.of_moments, *own.of_move), 1)
+    if size <= _SMALL and len(operands) == 4 and (trace := _traced(size, own.coupled_decay)):
+        trace.run(*addresses, *own.of_moments, *own.of_move)
     else:
         flat = [arrays.flat_view(address, size) for address in addresses]
         torch_adam_with(engines.current(), own, *flat)
@@ -88,14 +86,16 @@ def _share_a_layout(tensors: list[Tensor]) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _traced(size: int, coupled_decay: float) -> Prepared | None:
+def _traced(size: int, coupled_decay: float) -> tracing.Trace | None:
     """Its inputs are p, g, m, v, the three constants of the moments, and the four of the move."""
 
-    def update(p: Array, g: Array, m: Array, v: Array, *others: Array) -> None:
+    def update(p: Array, g: Array, m: Array, v: Array, *others: Array) -> tuple[()]:
         constants = AdamConstants(coupled_decay, others[:3], others[3:])
         torch_adam_with(engines.current(), constants, p, g, m, v)
+        return ()
 
-    return tracing.prepared(update, [np.empty(shape, FLOAT32) for shape in [size] * 4 + [()] * 7])
+    vector: tracing.Layout = (size,), (FLOAT32.itemsize,)
+    return tracing.traced(update, [vector] * 4 + [((), ())] * 7)
 
 
 def _constants(options: dict[str, Any], step: float) -> AdamConstants:

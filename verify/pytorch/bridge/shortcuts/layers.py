@@ -53,11 +53,17 @@ def _cell_op(name: str, *args: Any, **kwargs: Any) -> Any:
 
 def _is_a_step(cell: int, x: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
     tensors = x, *states, *weights
-    if not (conditions.are_plain(tensors) and x.dim() == 2 == weights[1].dim()):
+    return conditions.are_plain(tensors) and _fit(cell, len(states), *[t.shape for t in tensors])
+
+
+@functools.lru_cache(maxsize=256)
+def _fit(cell: int, states: int, x: torch.Size, *others: torch.Size) -> bool:
+    """Whether these are the shapes of a step's input, states and weights."""
+    if states != _state_count(cell) or not len(x) == len(others[0]) == 2:
         return False
-    size = weights[1].shape[1]
-    wanted = [(len(x), size)] * _state_count(cell) + _weight_shapes(cell, x.shape[1], size)
-    return [tensor.shape for tensor in tensors[1:]] == wanted[: _state_count(cell) + len(weights)]
+    size = others[0][1]
+    wanted = [(x[0], size)] * states + _weight_shapes(cell, x[1], size)
+    return list(others) == wanted[: len(others)]
 
 
 def _state_count(cell: int) -> int:

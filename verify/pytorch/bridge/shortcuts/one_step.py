@@ -6,19 +6,16 @@ bias, input and weight of the later product, and then those of the earlier one.
 """
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
-from samebits.reference import engines
-from samebits.reference.engines.cells import GRU, LSTM
+from samebits.reference.engines.cells import GATES, GRU, LSTM
 from samebits.reference.ops import recurrent
 from samebits.reference.ops.recurrent import Ops, Values
 from samebits.verify.pytorch import internals
-from samebits.verify.pytorch.bridge import arrays
-from samebits.verify.pytorch.bridge.shortcuts import conditions
+from samebits.verify.pytorch.bridge.shortcuts import array_ops, conditions
 from samebits.verify.pytorch.bridge.shortcuts.rebuilding import (
     Gradients,
     Rebuilt,
@@ -31,14 +28,13 @@ _Kind: TypeAlias = tuple[int, bool]  # The cell, and whether PyTorch multiplies 
 
 _INPUTS = 7
 _LATER, _EARLIER = slice(1, 4), slice(4, 7)
-_BIASES, _WEIGHTS = slice(1, None, 3), slice(3, None, 3)
-_on_arrays = cache(recurrent.on_arrays)
+_BIASES, _WEIGHTS = slice(1, _INPUTS, 3), slice(3, _INPUTS, 3)
 
 
 class _Saved(NamedTuple):
     inputs: list[Any]
     weights: Values  # Like PyTorch's own views, these keep their memory if `data` is replaced.
-    intermediates: Values  # A tanh or relu cell has only its result here.
+    intermediates: Tensor  # Side by side. A tanh or relu cell has only its result here.
 
 
 def is_supported(x: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
@@ -81,11 +77,12 @@ def _forward(ops: Ops, kind: _Kind, operands: Values) -> tuple[Values, Values]:
     return recurrent.forward(ops, cell, from_x, from_h, operands[0])
 
 
-def _backward(ops: Ops, ctx: Any, operands: Values, saved: Values, cotangents: Values) -> Values:
-    cell, is_x_first = ctx.kind
+def _backward(
+    ops: Ops, kind: _Kind, wanted: Values, operands: Values, saved: Values, cotangents: Values
+) -> Values:
+    cell, is_x_first = kind
     of_x, of_h, of_carried = recurrent.backward(ops, cell, operands[0], saved, cotangents)
     later, earlier = (of_h, of_x) if is_x_first else (of_x, of_h)
-    wanted = ctx.needs_input_grad[1:]
     return (
         of_carried if wanted[0] else None,
         *recurrent.linear_backward(ops, later, operands[_LATER], wanted[_LATER]),
@@ -93,28 +90,34 @@ def _backward(ops: Ops, ctx: Any, operands: Values, saved: Values, cotangents: V
     )
 
 
-def _arrays(tensors: Sequence[Tensor | None]) -> list[Any]:
-    return [None if tensor is None else arrays.view(tensor) for tensor in tensors]
+def _forward_on_arrays(ops: Ops, kind: _Kind, inputs: Values) -> Values:
+    """The next states, and then the intermediates as one array, if there are any."""
+    outputs, intermediates = _forward(ops, kind, _transposed(inputs, inputs[_WEIGHTS]))
+    return *outputs, ops.join(*intermediates) if intermediates else None
 
 
-def _forward_on_arrays(kind: _Kind, tensors: Values) -> list[list[Tensor]]:
-    inputs = _arrays(tensors)
-    results = _forward(_on_arrays(engines.current()), kind, _transposed(inputs, inputs[_WEIGHTS]))
-    return [[torch.from_numpy(array) for array in own] for own in results]
+def _backward_on_arrays(ops: Ops, settings: tuple[_Kind, Values], values: Values) -> Values:
+    """`values` has the inputs, the joined intermediates, and the cotangents."""
+    inputs, joined, cotangents = values[:_INPUTS], values[_INPUTS], values[_INPUTS + 1 :]
+    operands = _transposed(inputs, inputs[_WEIGHTS])
+    intermediates = ops.chunk(joined, joined.shape[1] // _size(inputs, settings[0]))
+    return _backward(ops, *settings, operands, intermediates, cotangents)
 
 
-def _can_use_arrays(given: list[Tensor], inputs: Values) -> bool:
-    """Assigning to `data` may have changed x or h since the forward pass."""
-    factors = inputs[_LATER][1], inputs[_EARLIER][1]
-    has_same_rows = all(x.shape[:-1] == given[0].shape[:-1] for x in factors)
-    return has_same_rows and conditions.are_plain([*given, *factors])
+def _size(inputs: Values, kind: _Kind) -> int:
+    rows: int = inputs[_WEIGHTS][0].shape[0]
+    return rows // GATES[kind[0]]
 
 
-def _backward_on_arrays(ctx: Any, saved: _Saved, cotangents: Gradients) -> Gradients:
-    inputs, weights, intermediates = map(_arrays, saved)
-    ops, operands = _on_arrays(engines.current()), _transposed(inputs, weights)
-    gradients = _backward(ops, ctx, operands, intermediates, _arrays(cotangents))
-    return [None if array is None else torch.from_numpy(array) for array in gradients]
+def _can_use_arrays(given: list[Tensor], saved: _Saved) -> bool:
+    """Assigning to `data` may have changed x or a state since the forward pass."""
+    carried, *factors = saved.inputs[0], saved.inputs[_LATER][1], saved.inputs[_EARLIER][1]
+    rows = given[0].shape[:-1]
+    if not factors[0].shape[:-1] == factors[1].shape[:-1] == rows:
+        return False
+    if carried is not None:
+        factors.append(carried)
+    return conditions.are_plain([*given, *factors, *saved.weights])
 
 
 class _RebuiltStep(Rebuilt):
@@ -126,14 +129,18 @@ class _RebuiltStep(Rebuilt):
             for view, weight in zip(self._operands[_WEIGHTS], saved.weights, strict=True):
                 view.data = weight.T
             outputs, self._intermediates = _forward(ON_TENSORS, node.kind, self._operands)
-            for new, old in zip(self._intermediates or outputs, saved.intermediates, strict=True):
+            news = self._intermediates or outputs
+            for new, old in zip(news, saved.intermediates.chunk(len(news), 1), strict=True):
                 new.data.copy_(old.data)
         super().__init__(node, outputs)
 
     def gradients(self, node: Any, saved: _Saved, cotangents: Gradients) -> Gradients:
         # A saved result must be the user's own tensor, since that has other uses too.
-        intermediates = self._intermediates or saved.intermediates
-        return self.tied(_backward(ON_TENSORS, node, self._operands, intermediates, cotangents))
+        intermediates = self._intermediates or [saved.intermediates]
+        settings = node.kind, node.needs_input_grad[1:]
+        return self.tied(
+            _backward(ON_TENSORS, *settings, self._operands, intermediates, cotangents)
+        )
 
 
 def _unpacked(ctx: Any) -> _Saved:
@@ -141,7 +148,7 @@ def _unpacked(ctx: Any) -> _Saved:
         tensors = ctx.saved_tensors
     inputs = list(tensors[:_INPUTS])
     inputs[_BIASES] = ctx.biases
-    return _Saved(inputs, tensors[_INPUTS : _INPUTS + 2], tensors[_INPUTS + 2 :])
+    return _Saved(inputs, tensors[_INPUTS : _INPUTS + 2], tensors[-1])
 
 
 class _Step(torch.autograd.Function):  # type: ignore[misc]
@@ -150,12 +157,12 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
         ctx.kind, ctx.rebuilt = kind, None
         ctx.set_materialize_grads(False)
         with internals.without_dispatch():
-            outputs, intermediates = arrays.on_torch_threads(_forward_on_arrays, kind, inputs)
+            *outputs, joined = array_ops.call(_forward_on_arrays, kind, inputs)
             weights = [weight.detach() for weight in inputs[_WEIGHTS]]
         # PyTorch does not save a bias, so changing one before the backward pass is no error.
         checked, ctx.biases = list(inputs), inputs[_BIASES]
         checked[_BIASES] = None, None
-        ctx.save_for_backward(*checked, *weights, *(intermediates or outputs))
+        ctx.save_for_backward(*checked, *weights, outputs[0] if joined is None else joined)
         return tuple(outputs)
 
     @staticmethod
@@ -164,9 +171,12 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
         if (ctx.rebuilt is not None and ctx.rebuilt.try_hand_over(cotangents)) or not given:
             return (None,) * (1 + _INPUTS)
         saved = _unpacked(ctx)
-        if not has_graph and conditions.is_allowed() and _can_use_arrays(given, saved.inputs):
+        if not has_graph and conditions.is_allowed() and _can_use_arrays(given, saved):
+            values = [*saved.inputs, saved.intermediates, *cotangents]
+            values[_WEIGHTS] = saved.weights
+            settings = ctx.kind, ctx.needs_input_grad[1:]
             with internals.without_dispatch():
-                return None, *arrays.on_torch_threads(_backward_on_arrays, ctx, saved, cotangents)
+                return None, *array_ops.call(_backward_on_arrays, settings, values)
         rebuilt = ctx.rebuilt or _RebuiltStep(ctx, saved)
         ctx.rebuilt = rebuilt if has_graph else ctx.rebuilt
         return None, *rebuilt.gradients(ctx, saved, cotangents)
