@@ -1,12 +1,16 @@
 """What single rules of an audit accept, at the points where an op's formula changes."""
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
+from audit_samples import replacing
 from torch import tensor
 
+from samebits.verify import audit, exact
 from samebits.verify.kernels.bounded import Bounded, bounding
 from samebits.verify.kernels.precision import Precision
 from samebits.verify.pytorch.auditing.calls import AtenCall, captured
@@ -122,3 +126,35 @@ def test_unpooling_may_keep_any_of_the_values_that_share_an_index(got, wanted):
     args = x, torch.ones(1, 1, 3, dtype=torch.int64), [1, 2]
     (found,) = expected(aten.max_unpool2d.default, *args, results=[result])
     np.testing.assert_array_equal(found.value, [[0, wanted]])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: F.binary_cross_entropy_with_logits(x, x, weight=x),
+        lambda x: F.binary_cross_entropy_with_logits(x, x, pos_weight=x),
+        lambda x: F.conv3d(x.view(1, 1, 1, 3, 3), x.view(1, 1, 1, 3, 3)),
+    ],
+)
+def test_a_call_that_has_no_bound_is_not_passed(call):
+    with audit() as report:
+        call(POINTS)
+    assert "there is no bound" in str(report) and not report.passed
+
+
+@pytest.mark.parametrize("block", [nullcontext, exact])
+@pytest.mark.parametrize("reduce", [torch.mean, torch.sum, torch.cumsum, torch.softmax])
+def test_a_reduction_to_16_bits_may_round_its_operand_first_or_not(block, reduce):
+    x = torch.randn(400, 9, generator=torch.Generator().manual_seed(0))
+    with block(), audit() as report:
+        reduce(x, 1, dtype=torch.bfloat16)
+    assert report.passed, report
+
+
+def test_a_reduction_to_16_bits_is_no_further_off_than_either_way_allows():
+    x = tensor([1 + 2**-9, -1.0])  # Rounded first, its sum is 0.
+    for total, is_right in ((0, True), (2**-9, True), (2**-8, False), (-(2**-8), False)):
+        kernel = lambda *_, total=total, **__: tensor(total, dtype=torch.bfloat16)  # noqa: E731
+        with replacing(aten.sum.default, kernel), audit() as report:
+            x.sum(dtype=torch.bfloat16)
+        assert ("are wrong" not in str(report)) == is_right

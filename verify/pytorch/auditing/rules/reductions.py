@@ -14,19 +14,31 @@ from samebits.verify.kernels.families.reductions import variance
 from samebits.verify.pytorch.auditing.calls import AtenCall
 from samebits.verify.pytorch.auditing.exemptions import FLOATS
 from samebits.verify.pytorch.auditing.rules.table import RULES, Expectations, rule
-from samebits.verify.pytorch.auditing.tiles import Output, Unchecked, as_float64, tiles
+from samebits.verify.pytorch.auditing.tiles import Output, Tile, Unchecked, as_float64, tiles
 
 Reducing = Callable[[AtenCall, Array, tuple[int, ...]], list[Bounded]]
 
 
-def _operand(call: AtenCall, name: str = "self") -> Tensor:
-    """The operand with at least one axis, in the dtype that the caller asked to compute in."""
+def _operand(call: AtenCall, name: str = "self") -> tuple[Tensor, Tensor]:
+    """The operand with at least one axis: in the dtype that the caller asked for, and as given."""
     x, dtype = call[name], call.get("dtype", call.results[0].dtype)
-    if dtype in FLOATS and (x.dtype not in FLOATS or dtype.itemsize < torch.float32.itemsize):
-        x = x.to(dtype)
     if not x.numel():
         raise Unchecked("it is empty")
-    return x if x.ndim else x[None]
+    x = x if x.ndim else x[None]
+    is_cast = dtype in FLOATS and (x.dtype not in FLOATS or dtype.itemsize < torch.float32.itemsize)
+    return x.to(dtype) if is_cast else x, x
+
+
+def _with_or_without_the_cast(
+    formula: Callable[..., list[Bounded]], operands: list[tuple[Tensor, Tensor]], tile: Tile
+) -> list[Bounded]:
+    """A kernel may skip the cast to `dtype` and round only its result, as the CPU's `mean` does."""
+    found = formula(*[as_float64(cast, tile) for cast, _ in operands])
+    if all(cast is given for cast, given in operands):
+        return found
+    pairs = zip(found, formula(*[as_float64(given, tile) for _, given in operands]), strict=True)
+    reaches = [(y, np.abs(other.value - y.value) + other.error) for y, other in pairs]
+    return [Bounded(y.value, np.fmax(y.error, np.nan_to_num(r, posinf=0))) for y, r in reaches]
 
 
 def _axes(call: AtenCall, rank: int) -> tuple[int, ...]:
@@ -35,13 +47,14 @@ def _axes(call: AtenCall, rank: int) -> tuple[int, ...]:
 
 
 def _reduce(formula: Reducing, call: AtenCall) -> Expectations:
-    x = _operand(call)
+    x, _ = operand = _operand(call)
     axes = _axes(call, x.ndim)
     kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
     names = ("result", "second result")
     targets = [Output(name, y, kept) for name, y in zip(names, call.results, strict=False)]
     for tile in tiles(x.shape, axes):
-        for target, y in zip(targets, formula(call, as_float64(x, tile), axes), strict=False):
+        found = _with_or_without_the_cast(lambda part: formula(call, part, axes), [operand], tile)
+        for target, y in zip(targets, found, strict=False):
             yield target.expect(y, tile)
 
 
@@ -97,9 +110,10 @@ def along_dim(
     formula: Callable[..., Bounded], names: tuple[str, ...], call: AtenCall
 ) -> Expectations:
     operands = [_operand(call, name) for name in names]
-    result = Output("result", call.results[0], operands[0].shape)
+    result = Output("result", call.results[0], operands[0][0].shape)
     for tile in tiles(result.shape, [call["dim"]]):
-        yield result.expect(formula(*[as_float64(x, tile) for x in operands], call["dim"]), tile)
+        (y,) = _with_or_without_the_cast(lambda *x: [formula(*x, call["dim"])], operands, tile)
+        yield result.expect(y, tile)
 
 
 rule("cumsum")(partial(along_dim, SUBJECTS["cumsum"].value, ("self",)))
