@@ -204,9 +204,7 @@ def test_a_run_tells_every_outcome_apart_and_resumes(checkout, mutate, tmp_path)
     assert "its run differs in source" in refused.stderr
 
 
-def test_a_mutant_of_verify_gets_the_unit_tests_too_and_one_of_the_reference_does_not(
-    checkout, mutate, tmp_path
-):
+def test_a_mutant_gets_the_tests_of_its_own_half_after_the_gates(checkout, mutate, tmp_path):
     (checkout / "verify/judge.py").write_text("def passes(error):\n    return error <= 1\n")
     (tests := checkout / "tests/verify").mkdir(parents=True)
     (checkout / "pyproject.toml").write_text(
@@ -218,10 +216,19 @@ def test_a_mutant_of_verify_gets_the_unit_tests_too_and_one_of_the_reference_doe
         "def test_it():\n"
         "    assert passes(1) and toy.unused() == 40\n"
     )
+    (tests := checkout / "tests/reference").mkdir()
+    (tests / "test_toy.py").write_text(
+        "from samebits.reference import toy\n"
+        "def test_it():\n"
+        "    assert (toy.checked(), toy.raising()) == (10, 50)\n"
+    )
     done = mutate("--files=verify/judge.py", "--checks=test.*", "--checks=toy.checked")
     mutants = json.loads((tmp_path / "results.json").read_text())["mutants"]
     found = {(m["scope"], m["old"]): m["with_goldens"].get("by") for m in mutants}
-    assert found["passes", "<="] == "test.test_judge.py", done.stderr
+    assert found["passes", "<="] == "test.verify/test_judge.py", done.stderr
+    assert found["checked", "10"] == "toy.checked"
+    assert found["raising", "50"] == "test.reference/test_toy.py"
+    assert "1 passed the gates, and failed only a test" in done.stdout
     assert found["passes", "1"] is found["unused", "40"] is None
 
 

@@ -46,8 +46,7 @@ def _check_names(copies: Copies, run: dict[str, Any]) -> list[str]:
     with copies.fresh() as copy:
         names = [x for x in copy.names() if _matches(x, run["checks"])]
     names = [name for name in names if not _matches(name, run["skip"])]
-    if not any(pattern.startswith("verify/") for pattern in run["files"]):
-        names = [name for name in names if not name.startswith(inside.TEST)]
+    names = [name for name in names if any(trials.suits(name, file) for file in run["files"])]
     if all(name.startswith(inside.PROBE) for name in names):
         raise Stopped(f"no gate matches {' or '.join(run['checks'])}")
     return names

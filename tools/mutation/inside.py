@@ -12,7 +12,10 @@ from pathlib import Path
 from tools.mutation import call_log
 
 PROBE = "probe."  # Starts the name of each probe.
-TEST = "test."  # Starts the name of each file of tests/verify/, as in "test.common/test_ulps.py".
+TEST = "test."  # Starts the name of each file of tests, as in "test.verify/common/test_ulps.py".
+SURFACE = TEST + "test_public_surface.py"
+# The other tests run the gates, or read the source as text.
+_TEST_FILES = "reference/**/test_*.py verify/**/test_*.py test_limits.py test_public_surface.py"
 _MOST_MEMORY = 8 << 30
 
 
@@ -34,14 +37,15 @@ def names() -> list[str]:
     from samebits.verify.gates import GATES
     from tools.mutation.probes import PROBES
 
-    files = sorted(path.relative_to(_tests()).as_posix() for path in _tests().rglob("test_*.py"))
+    paths = (path for pattern in _TEST_FILES.split() for path in _tests().glob(pattern))
+    files = sorted(path.relative_to(_tests()).as_posix() for path in paths)
     return [*GATES, *PROBES, *[TEST + file for file in files]]
 
 
 def _tests() -> Path:
     from samebits import verify
 
-    return Path(verify.__file__).parents[1] / "tests" / "verify"
+    return Path(verify.__file__).parents[1] / "tests"
 
 
 def _run_tests(file: str) -> tuple[str, str]:

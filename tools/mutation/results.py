@@ -9,6 +9,7 @@ from typing import Any
 from samebits.reference.disk import read_at_most
 from samebits.reference.text_files import write_text
 from tools.mutation.copies import CRASH, FAIL, PASS, TIMEOUT, Stopped
+from tools.mutation.inside import TEST
 from tools.mutation.sites import Mutation
 
 FORMAT, VERSION = "samebits.mutations", 1
@@ -80,6 +81,9 @@ def score(entries: Sequence[Entry]) -> Iterator[str]:
             f"{label}: {counts[FAIL] + counts[CRASH]} of {len(changed)} caught "
             f"({counts[CRASH]} by a crash), {counts[TIMEOUT]} timed out, {counts[PASS]} missed"
         )
+    of_reference = [entry for entry in changed if not entry["file"].startswith("verify/")]
+    if count := sum(e["with_goldens"].get("by", "").startswith(TEST) for e in of_reference):
+        yield f"Of those in reference/, {count} passed the gates, and failed only a test"
     for entry in missed(entries):
         yield f"MISSED {mutation_of(entry)}, seen by {entry['changed']}: {entry['text']}"
 

@@ -49,14 +49,21 @@ def _observed(copy: Copy, name: str, role: str) -> Baseline:
     return Baseline(name, role, summary, round(seconds, 3), called)
 
 
+def suits(check: str, file: str) -> bool:
+    """A mutant of reference/ does not get the tests of verify/, nor the other way round."""
+    other = "reference/" if file.startswith("verify/") else "verify/"
+    return not check.startswith(inside.TEST + other)
+
+
 def _covering(mutation: Mutation, checks: Sequence[Baseline]) -> list[Baseline]:
     """The checks that run the mutated function, or else any code of its file, or else all."""
     place, file = f"{mutation.file}:{mutation.scope}", f"{mutation.file}:"
-    return (
-        [check for check in checks if place in check.reach]
-        or [check for check in checks if any(line.startswith(file) for line in check.reach)]
-        or list(checks)
-    )
+    found = [check for check in checks if place in check.reach]
+    if not found:
+        found = [check for check in checks if any(line.startswith(file) for line in check.reach)]
+        # This reads the defaults of public functions, and calls none.
+        found += [check for check in checks if found and check.name == inside.SURFACE]
+    return found or list(checks)
 
 
 def _likely_first(mutation: Mutation, checks: Iterable[Baseline], role: str) -> list[Baseline]:
@@ -68,7 +75,11 @@ def _likely_first(mutation: Mutation, checks: Iterable[Baseline], role: str) -> 
         # The constants are heuristic. They affect only how soon a failing check is reached.
         return (check.seconds + 0.2) * (len(check.reach) + 20) / (20 if has_similar_name else 1)
 
-    return sorted((check for check in checks if check.role == role), key=cost)
+    ordered = sorted((check for check in checks if check.role == role), key=cost)
+    if mutation.file.startswith("verify/"):
+        return ordered
+    # The tests come last, so that the results show what the gates catch by themselves.
+    return sorted(ordered, key=lambda check: check.name.startswith(inside.TEST))
 
 
 class _MutantRun:
@@ -92,8 +103,7 @@ def trial(
     copies: Copies, mutation: Mutation, checks: Sequence[Baseline], patience: float
 ) -> dict[str, Any]:
     """Try one mutant, and return its entry in the results."""
-    if not mutation.file.startswith("verify/"):  # The gates alone must hold the reference.
-        checks = [check for check in checks if not check.name.startswith(inside.TEST)]
+    checks = [check for check in checks if suits(check.name, mutation.file)]
     start, covering = time.perf_counter(), _covering(mutation, checks)
     others = [check for check in checks if check not in covering]
     with copies.fresh() as copy:
