@@ -3,10 +3,11 @@
 import pkgutil
 
 import pytest
-from surface import parameters
+from surface import defaults, parameters
 from trees import ROOT
 
 RELEASED = [line.split() for line in (ROOT / "tests/data/surface.txt").read_text().splitlines()]
+DEFAULTS = [line.split() for line in (ROOT / "tests/data/defaults.txt").read_text().splitlines()]
 
 
 def breaks(released, now):
@@ -27,6 +28,13 @@ def test_released_names_take_their_released_arguments():
     assert len(RELEASED) > 200
     found = {n: breaks(old, parameters(pkgutil.resolve_name(n))) for n, *old in RELEASED}
     assert not {name: wrong for name, wrong in found.items() if wrong}
+
+
+def test_no_default_has_changed():
+    """A program that leaves an argument out must keep its bits and its verdicts."""
+    assert len(DEFAULTS) > 50
+    lost = {n: set(old) - set(defaults(pkgutil.resolve_name(n))) for n, *old in DEFAULTS}
+    assert not {name: old for name, old in lost.items() if old}
 
 
 @pytest.mark.parametrize(

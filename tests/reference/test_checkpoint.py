@@ -150,3 +150,12 @@ def test_bad_arguments(path, arguments, message):
         with pytest.raises((TypeError, ValueError), match=message):
             function(path, *arguments(Tensor(1, requires_grad=True)))
     assert not path.exists()
+
+
+def test_a_tied_weights_state_goes_by_its_first_name(tmp_path):
+    weights = dict.fromkeys("bac", Tensor([1.0], requires_grad=True))
+    optimizer = optim.Adam([weights["a"]])
+    weights["a"].grad = np.ones(1, np.float32)
+    optimizer.step()
+    checkpoint.save(path := tmp_path / "run", weights, optimizer)
+    assert b"optimizer/a/" in path.read_bytes() and b"optimizer/c/" not in path.read_bytes()

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from samebits.reference import random
@@ -26,3 +27,16 @@ def test_bad_state_changes_nothing(state, message):
     with pytest.raises((TypeError, ValueError), match=message):
         generator.load_state_dict(state)
     assert generator.state_dict() == {"seed": 7, "draws": 0}
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_large_normal_draw_does_not_depend_on_its_pieces(monkeypatch, start):
+    whole = random.normal(21, seed=3, start=start)
+    monkeypatch.setattr(random, "_PAIRS_AT_ONCE", 4)
+    assert random.normal(21, seed=3, start=start).tobytes() == whole.tobytes()
+
+
+def test_a_permutation_breaks_a_tie_by_the_low_word(monkeypatch):
+    words = np.array([[2, 7], [1, 7], [9, 6]], np.uint32)
+    monkeypatch.setattr(random._Draw, "pairs", lambda *_: words)
+    assert random.permutation(3, seed=0).tolist() == [2, 1, 0]

@@ -66,3 +66,29 @@ def test_tensor_cores_batch_as_matmul_does(shapes, gpu, dtype):
     a, b = (np.random.default_rng(0).integers(-4, 5, shape).astype(np.float32) for shape in shapes)
     got = tensor_cores.matmul(a.astype(dtype), b.astype(dtype), np.float32(2), gpu)
     np.testing.assert_array_equal(got, np.asarray(a @ b + 2), strict=True)
+
+
+@pytest.mark.parametrize(
+    "scheme", ["mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "mxint8"]
+)
+def test_a_block_has_32_elements_and_zeros_if_it_is_not_finite(scheme):
+    x = np.full(33, -1.999, np.float32)
+    x[32] = np.nan
+    elements, scales, _ = narrow.quantize(x, scheme)
+    assert (scales.shape, elements[32]) == ((2,), 0)
+    assert scheme != "mxint8" or elements[0] == -128
+
+
+def test_nvfp4_of_nothing_but_zeros_has_a_scale_of_one():
+    assert narrow.quantize(np.zeros(16, np.float32), "nvfp4").tensor_scale == 1
+
+
+def test_scales_of_another_shape_are_refused():
+    quantized = narrow.quantize(np.ones((3, 64), np.float32), "mxfp4")
+    with pytest.raises(ValueError, match=r"has shape \[1, 2\], not \[3, 2\]"):
+        narrow.dequantize(quantized._replace(scales=quantized.scales[:1]))
+
+
+def test_tf32_keeps_an_infinity_and_drops_the_low_bits():
+    a = np.array([[np.inf], [1 + 2**-10 + 2**-11 + 2**-23]], np.float32)
+    assert tensor_cores.matmul(a, ONES[:1, :1]).tolist() == [[np.inf], [1 + 2**-10]]

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import io
 import os
 import signal
 import stat
@@ -10,6 +11,7 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -298,3 +300,34 @@ def test_a_large_folder_is_listed_only_now_and_then(tmp_path, monkeypatch):
         scaling(number).save(path)
     assert 0 < len(listed) <= 6
     assert not hidden(tmp_path) and len(list(tmp_path.glob("*.safetensors"))) == 1
+
+
+@each_kind
+def test_a_save_makes_its_folders(tmp_path, save, load):
+    save(path := tmp_path / "runs" / "first" / "file", 3)
+    assert load(path) == 3
+
+
+def test_a_stream_may_be_as_long_as_its_limit(monkeypatch):
+    monkeypatch.setattr(disk, "_READ_AT_ONCE", 2)
+    assert disk.drain(io.BytesIO(b"12345"), 5) == b"12345"
+    with pytest.raises(ValueError, match="larger"):
+        disk.drain(io.BytesIO(b"123456"), 5)
+
+
+@pytest.mark.parametrize(("old", "new"), [(0o676, 0o666), (0o671, 0o611), (0o634, 0o604)])
+def test_another_group_gets_only_what_everyone_had(tmp_path, monkeypatch, old, new):
+    (path := tmp_path / "file").touch()
+    monkeypatch.setattr(os, "chown", lambda *_: None)
+    owned = SimpleNamespace(st_mode=old, st_uid=os.geteuid(), st_gid=path.stat().st_gid + 1)
+    disk._copy_permissions(path, owned, path)
+    assert mode_of(path) == new
+
+
+@pytest.mark.parametrize(("idle", "stays"), [(3600, True), (3600.5, False)])
+def test_another_hosts_temporary_goes_after_an_hour(tmp_path, monkeypatch, idle, stays):
+    (path := tmp_path / "temporary").touch()
+    os.utime(path, (1000, 1000))
+    monkeypatch.setattr(disk, "time", SimpleNamespace(time=lambda: 1000 + idle))
+    disk.remove_if_abandoned(path)
+    assert path.exists() == stays

@@ -218,3 +218,19 @@ def test_retain_grad_keeps_no_tensor_alive_and_changes_no_span():
         return seen, x.grad.item()
 
     assert spans(retain=True) == spans(retain=False)
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "pow", "matmul"])
+def test_an_operator_keeps_the_order_of_its_operands(name):
+    a, b = np.array([[[1, 2], [4, 8]], [[2, 1], [1, 4]]], np.float32)
+    function, spans = getattr(operator, name), []
+    with hooks.listening(spans.append):
+        assert bits(function(a.tolist(), Tensor(b))) == bits(function(a, b))
+        assert bits(function(Tensor(a), b.tolist())) == bits(function(a, b))
+    assert [[*map(bits, span.inputs)] for span in spans] == [[bits(a), bits(b)]] * 2
+
+
+def test_a_gradient_that_is_part_of_an_array_gets_memory_of_its_own():
+    a, b = (Tensor([1.0, 2.0], requires_grad=True) for _ in range(2))
+    ops.sum(ops.exp(ops.concat([a, b]))).backward()
+    assert all(x.grad.flags.owndata and x.grad.flags.writeable for x in (a, b))

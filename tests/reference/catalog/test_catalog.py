@@ -9,6 +9,7 @@ from values import bits
 
 from samebits.reference import Tensor, catalog, engine, hooks, no_grad, ops, random
 from samebits.reference.catalog import Query, tuning
+from samebits.reference.catalog.operations import OPERATIONS
 from samebits.reference.engines.fast import matmul
 from samebits.reference.native.kernel import Kernel
 
@@ -139,3 +140,33 @@ def test_one_row_packs_nothing(monkeypatch):
     monkeypatch.delattr(matmul, "packed_kernel")
     x, weight = np.ones((1, 64), np.float32), np.ones((64, 64), np.float32)
     assert (ops.matmul(x, weight) == 64).all() and (ops.matmul(x, weight.T) == 64).all()
+
+
+def test_the_usual_schedules_go_up_to_the_rows():
+    for rows, count in ((255, 8), (256, 9), (1000, 9)):
+        found = catalog.candidates(Query("softmax", "f32", {"rows": rows, "columns": 2}))
+        assert [each.specialization.schedule for each in found[1:]] == [2**n for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("operation", "shapes", "wanted"),
+    [
+        ("matmul", [(7, 2, 3), (3, 5)], [2, 3, 5]),
+        ("matmul", [(3,), (3,)], [1, 3, 1]),
+        (LOSS, [(2, 3, 5), (2, 3)], [6, 5]),
+    ],
+)
+def test_the_sizes_of_a_call(operation, shapes, wanted):
+    assert [*OPERATIONS[operation].sizes_of([*map(np.ones, shapes)]).values()] == wanted
+
+
+def test_each_operation_is_at_version_one():
+    assert [select(operation).version for operation in CALLS] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_the_tuner_takes_the_faster_of_two_by_their_own_times(monkeypatch, backward):
+    ticks = iter([0, 1, 10, 15, 20, 21])  # A warm-up, 5 seconds for the first, 1 for the second.
+    monkeypatch.setattr(tuning, "perf_counter", lambda: next(ticks))
+    query = Query(LOSS, "f32", {"rows": 1, "classes": 3})
+    assert catalog.autotune(query, backward=backward, rounds=1) == catalog.candidates(query)[1]

@@ -5,6 +5,7 @@ import pytest
 
 from samebits.reference import f32
 from samebits.reference.f32 import Class, Flags
+from samebits.reference.f32 import text as f32_text
 
 ONE, TWO, LARGEST, INF, NAN, SIGNALING = (
     0x3F800000,
@@ -122,3 +123,11 @@ def test_classes_and_distances():
 def test_bad_operands(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("text", "pattern"), [("-inf", 0xFF800000), ("Infinity", 0x7F800000), ("nan", 0x7FC00000)]
+)
+def test_a_word_is_read_with_no_flags_and_written_back(text, pattern):
+    assert f32_text.parse(text, 0) == (pattern, 0)
+    assert f32.to_hex(pattern) == text.lower()[: 3 + text.startswith("-")]

@@ -241,3 +241,20 @@ def test_a_port_is_read_by_any_spelling(kept):
         assert end not in outcome and outcome.outputs.get(end, "none") == "none"
         with pytest.raises(KeyError, match="was not in `keep`"):
             outcome[end]
+
+
+def test_a_made_up_name_avoids_one_that_is_taken():
+    g = graph.Graph()
+    assert g.op("exp", g.input("exp_1")) == "exp_1_"
+
+
+@pytest.mark.parametrize("name", ["nothing", ["a"]])
+def test_an_order_names_only_nodes(name):
+    outcome = difference().run([1, 2], order=[name])
+    assert not outcome and "which is not a node" in str(outcome)
+
+
+def test_an_outcome_is_read_only_and_prints_briefly():
+    outcome = difference().run([1, 2])
+    assert not any(word in repr(outcome) for word in ("order", "layouts", "outputs"))
+    assert len({outcome, difference().run([1, 2])}) == 2

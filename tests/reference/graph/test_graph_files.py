@@ -245,3 +245,16 @@ def test_a_bad_tie_is_refused(node, change, tmp_path):
     path.write_text(json.dumps(data))
     with pytest.raises(ValueError, match="tied_to"):
         graph.load(path)
+
+
+def test_a_save_makes_its_folders_and_loaded_constants_are_read_only(tmp_path):
+    loaded = reloaded(scaling(3), tmp_path / "runs" / "first")
+    assert not loaded.constants["c"].flags.writeable
+
+
+def test_a_file_may_be_as_large_as_the_limit(tmp_path, monkeypatch):
+    scaling(3).save(path := tmp_path / "g.json")
+    monkeypatch.setattr(storage, "LARGEST_FILE", path.stat().st_size)
+    assert factor_of(reloaded(scaling(4), tmp_path)) == 4
+    with pytest.raises(ValueError, match="would be larger"):
+        scaling(10).save(path)

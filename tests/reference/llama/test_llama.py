@@ -282,3 +282,17 @@ def test_a_file_may_end_with_an_array_of_empty_strings(tmp_path):
     (path := tmp_path / "keys.gguf").write_bytes(header)
     with path.open("rb") as file:
         assert gguf_file.GGUFFile(file).keys["k"] == [""]
+
+
+@pytest.mark.parametrize(
+    ("logits", "top_p", "uniform", "wanted"),
+    [
+        ([0, 0, 0, 0], 1, 0.5, 2),  # A total that equals the threshold does not exceed it.
+        ([0, 0, 0, 0], 0.5, 0.99, 1),  # One that equals top_p is enough.
+        ([3e38, 3e38], 1, 0.75, 1),
+        ([0, 0, 0, -16, -16, -16], 1, 1 - 2**-24, 5),  # A top_p of 1 drops no token.
+    ],
+)
+def test_a_choice_at_the_edge_of_its_rule(monkeypatch, logits, top_p, uniform, wanted):
+    monkeypatch.setattr(random, "uniform", lambda *_, **__: np.float32(uniform))
+    assert Sampler(1, None, top_p, 0).choose(np.array(logits, np.float32), 0) == wanted

@@ -199,3 +199,18 @@ def test_schedules_meet_their_ends_exactly():
     assert (rates[2], rates[3], rates[10], rates[11]) == (0.3, 0.3, 0.1, 0.1)
     assert rates[:3] == sorted(rates[:3]) and rates[3:] == sorted(rates[3:], reverse=True)
     assert optim.warmup_rate(0, 0.3, 0) == 0.3
+
+
+def test_clipping_at_the_limit_leaves_the_gradient_itself():
+    (w := Tensor([1.0, 1.0], requires_grad=True)).grad = given = np.array([3, 4], np.float32)
+    assert optim.clip_grad_norm([w], 5.0) == 5 and w.grad is given
+
+
+@pytest.mark.parametrize(
+    "use", [optim.PackedAdamW, lambda weights: optim.clip_grad_norm(weights, 1.0)]
+)
+def test_a_set_is_refused_where_the_order_changes_bits(use):
+    weights = {Tensor([1.0], requires_grad=True) for _ in range(2)}
+    optim.AdamW(weights)
+    with pytest.raises(TypeError, match="order"):
+        use(weights)
