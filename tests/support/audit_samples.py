@@ -142,6 +142,34 @@ def scatters(r):
     backward(r, F.embedding(rows[None], r(4, 6).requires_grad_(), padding_idx=1))
 
 
+def defaults(r):
+    """Overloads that leave an argument out, and inputs of another dtype."""
+    x, dtype = r(4, 9), r().dtype
+    aten.var.default(x), aten.std.dim(x, [1]), aten.norm.Scalar(x), aten.linalg_vector_norm(x)
+    torch.arange(5, dtype=dtype), torch.arange(2, 7.5, dtype=dtype)
+    torch.arange(9).sum(dtype=dtype), x.sum(dtype=dtype)
+    x.half() * x.float(), x * r(9).float(), x * r().double(), x + torch.tensor(0.3, dtype=dtype)
+    (
+        F.elu(x.relu() - r(4, 9).relu(), 0.5),
+        F.mse_loss(x, r(4, 9), reduction="sum"),
+        (x * 0) ** torch.tensor(0.3),
+    )
+
+
+def masked_and_causal(r):
+    x = [r(1, 2, 5, 8).requires_grad_() for _ in range(3)]
+    flash = aten._scaled_dot_product_flash_attention_for_cpu
+    backward(r, flash(*x, is_causal=True, attn_mask=r(5, 5))[0])
+
+
+def scaled_gradients(r):
+    for found in (0.0, 1.0):
+        optimizer = torch.optim.SGD([weight := r(7)], lr=0.1, fused=True)
+        optimizer.grad_scale, optimizer.found_inf = torch.tensor(4.0), torch.tensor(found)
+        weight.grad = r(7)
+        optimizer.step()
+
+
 def dropout(r):
     backward(r, torch.native_dropout(r(5, 9).requires_grad_(), 0.3, True)[0])
 
@@ -190,6 +218,7 @@ SAMPLES = {
     "linear": both(F.linear, (2, 5, 9), (6, 9), (6,)),
     "bmm": both(torch.bmm, (3, 5, 9), (3, 9, 6)),
     "conv1d": both(lambda *x: F.conv1d(*x, stride=2, padding=1), (3, 4, 9), (5, 4, 3), (5,)),
+    "one channel": both(lambda *x: F.conv1d(*x, dilation=2), (3, 1, 9), (1, 1, 3)),
     "conv2d": both(lambda *x: F.conv2d(*x, None, (2, 1), 1, (1, 2), 3), _IMAGES, (6, 1, 3, 2)),
     "transposed": both(
         lambda *x: F.conv_transpose2d(*x, 2, 1, 1), (2, 3, 3, 2), (3, 2, 3, 3), (2,)
@@ -225,8 +254,9 @@ SAMPLES = {
     # In 16 bits, PyTorch's fused SGD is right only on a tensor shorter than a vector.
     "SGD": fused("SGD", 7, weight_decay=0.1, maximize=True),
     "SGD with momentum": fused("SGD", 7, momentum=0.9, dampening=0.3),
+    "SGD with Nesterov's momentum": fused("SGD", 7, momentum=0.9, nesterov=True),
     "Adam": fused("Adam", eps=1e-3, weight_decay=0.1, betas=(0.5, 0.9)),
     "AdamW": fused("AdamW", eps=1e-3, amsgrad=True, betas=(0.5, 0.9)),
     **{f.__name__: f for f in (scalars, casts, reductions, products, nll, attention, lstm)},
-    **{f.__name__: f for f in (scatters, dropout)},
+    **{f.__name__: f for f in (scatters, dropout, defaults, masked_and_causal, scaled_gradients)},
 }

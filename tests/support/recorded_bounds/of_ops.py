@@ -13,8 +13,11 @@ from samebits.verify.kernels.backward import _gradient_of
 from samebits.verify.kernels.bounded import bounding
 from samebits.verify.kernels.calling import KernelCall, as_list, is_array
 from samebits.verify.kernels.comparison import compare
+from samebits.verify.kernels.extremes import is_extreme
 from samebits.verify.kernels.families import SUBJECTS
+from samebits.verify.kernels.inputs import KINDS, Fill
 from samebits.verify.kernels.planning import Planner
+from samebits.verify.kernels.subject import REQUIRED
 
 TOLERANCE = 1e-5
 _DECLARED = [
@@ -30,7 +33,7 @@ _DEFINITIONS = {
         lambda a, b: (np.sqrt(a)[..., None] * b).sum(1), ["m k", "k 3"], positive=True
     ),
 }
-_SMALL, _LONG = 400, 3000  # In the units of a subject's cost.
+_TINY, _SMALL, _LONG = 30, 400, 3000  # In the units of a subject's cost.
 
 
 def _some_trials(trials, cost):
@@ -60,11 +63,14 @@ def _bounds(kernel, trial, arguments):
         return of_values, [_gradient_of(*pair).error for own in pairs for pair in own]
 
 
-def _summary(function, op, declared):
+def _summary(function, op, declared, by_rank=False):
     can_broadcast = isinstance(op, str) and SUBJECTS[op].can_broadcast
     kernel = kernel_of(function, op, broadcast=can_broadcast, **declared)
     trials = list(Planner(kernel, declared.get("seed", 0), False).trials())
     some = _some_trials(trials, kernel.subject.cost)
+    if by_rank:
+        small = [t for t in trials if t.copies == 1 and kernel.subject.cost(t.sizes) <= _SMALL]
+        some += {(t.rank, t.kind == "normal", len(t.given), t.seed % 3): t for t in small}.values()
     drawn = [kernel.draw(trial) for trial in some]
     bounds = [_bounds(kernel, *pair) for pair in zip(some, drawn, strict=True)]
     return {
@@ -77,13 +83,41 @@ def _summary(function, op, declared):
     }
 
 
+def _in_full(function, name):
+    """With every rank and option, which few kernels take, and the plan of a thorough check."""
+    subject = SUBJECTS[name]
+    options = [n for n, default in subject.parameters.items() if default is not REQUIRED]
+    declared = {"ranks": [*subject.ranks, *subject.other_ranks], "exercise": options, "seed": 3}
+    kernel = kernel_of(function, name, **declared)
+    trials = list(Planner(kernel, 0, True).trials())
+    drawn = [kernel.draw(t) for t in trials if t.copies == 1 and subject.cost(t.sizes) <= _TINY]
+    fields = [x for x in vars(subject).values() if not callable(x)]
+    rules = subject.batched, subject.totalled, subject.is_a_sum, subject.dtype
+    return _summary(function, name, declared, by_rank=True) | {
+        "thorough trials": short_digest(repr([(t, is_extreme(kernel, t)) for t in trials])),
+        "declaration": short_digest(repr([fields, [rule(x) for x in drawn for rule in rules]])),
+    }
+
+
+def _of_each_kind():
+    """Enough draws to reach each of a kind's choices."""
+
+    def drawn(fill, seed):
+        return fill(Fill(np.random.default_rng(seed), 9, 20, seed % 2 == 1))
+
+    return {name: short_digest([drawn(f, seed) for seed in range(24)]) for name, f in KINDS.items()}
+
+
 def _cases():
+    yield "kinds of input", _of_each_kind
     kernels = {name: (getattr(ops, name, lambda *_, **__: None), name) for name in SUBJECTS}
     kernels |= {f"Definition, {name}": (own.function, own) for name, own in _DEFINITIONS.items()}
     for name, (function, op) in kernels.items():
         for declared in _DECLARED + (_OF_PRODUCTS if name in ("matmul", "linear") else []):
             words = [value for value in declared.values() if isinstance(value, str)]
             yield ", ".join([name, *words]), partial(_summary, function, op, declared)
+        if name in SUBJECTS:
+            yield f"{name}, in full", partial(_in_full, function, name)
 
 
 CASES = dict(_cases())

@@ -1,5 +1,6 @@
 """How a check against eager sorts its trials, what it admits to, and how it explains a failure."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,8 @@ import torch
 from subjects import subject_of
 from torch import nn, tensor
 
+from samebits.verify import check_kernel
+from samebits.verify.checking.eager import weights
 from samebits.verify.checking.eager.drawing import KINDS
 from samebits.verify.checking.eager.examination import Examination
 from samebits.verify.checking.eager.explaining import explain
@@ -16,6 +19,7 @@ from samebits.verify.checking.eager.running import BreaksDown, Evidence, TrialRu
 from samebits.verify.checking.eager.subject import OWN, Trial
 from samebits.verify.kernels.calling import NO_GRADIENT
 from samebits.verify.kernels.faults import CHANGED_INPUT, NOT_REPEATABLE, Fault, Mismatch, Undecided
+from samebits.verify.kernels.supervision import Supervisor, supervised
 
 X = tensor([[0.5, -1.25, 0.3], [0.7, 0.1, -2.5]])
 
@@ -252,3 +256,93 @@ def test_a_failure_gives_the_place_and_the_relative_error_of_the_wrong_elements(
     mismatch = Mismatch(expected + excess, expected, np.ones(8), excess)
     summary = explained(lambda t: True, mismatch=mismatch)[0]
     assert summary == "wrong values: only the last column; a relative error of 3.8e-01"
+
+
+@pytest.mark.parametrize(
+    ("names", "equal", "partner"),
+    [
+        (["weight.bn", "bn.weight"], None, "bn.weight"),
+        (["fused.weight", "weight_bn"], 0, "weight_bn"),
+        (["gain", "other.weight", "norm.weight"], (0, 2), "norm.weight"),
+        (["norm.weight", "gain"], 1, "gain"),
+        (["gain", "norm.weight"], None, "norm.weight"),
+    ],
+)
+def test_a_weights_partner_is_the_one_most_like_it(names, equal, partner):
+    def slot(name, is_equal):
+        return weights.Slot(nn.Parameter(tensor([float(is_equal)])), None, name.split(".")[-1])
+
+    theirs = {name: slot(name, place in np.ravel(equal)) for place, name in enumerate(names)}
+    found = weights._partners({"bn.weight": slot("bn.weight", True)}, theirs)
+    assert found["bn.weight"] is theirs[partner]
+
+
+def test_only_a_parameter_that_the_kernel_lacks_is_listed_as_unshared():
+    layer = nn.BatchNorm1d(3).eval()
+    found = Examination(subject_of(X, eager=layer, function=lambda x: x), list(KINDS))
+    assert any(text.startswith("other values of weight, bias, which") for text in found.left_out())
+    found = Examination(subject_of(X, eager=layer), list(KINDS))
+    assert not any("not seen to use" in text for text in found.left_out())
+
+
+def test_an_input_has_its_own_strides_unless_the_trial_names_a_layout():
+    seen = []
+    runner = runner_of(X.T, function=lambda x: seen.append(x.stride()) or x, gradients=False)
+    for layout in (OWN, "contiguous"):
+        runner.run(Trial(layout=layout))
+    assert seen == [(1, 3), (2, 1)]
+
+
+def test_only_the_first_call_of_a_trial_and_those_with_gradients_have_guard_zones():
+    guards, supervisor = [], Supervisor()
+    supervisor.around_call = lambda is_guarded: guards.append(is_guarded) or nullcontext()
+    runner = runner_of(X, eager=torch.sin)
+    with supervised(supervisor):
+        runner.run(Trial(), calls=3)
+    assert guards == [True, False, False, True, False, True]
+
+
+def test_the_call_in_between_moves_only_the_free_inputs():
+    seen, mask = [], tensor([0.0, 1, 1])
+    kernel = lambda x, y, z: seen.append([x.tolist(), y.tolist(), z.tolist()]) or x.sin()  # noqa: E731
+    runner_of(X.half(), X, mask, eager=lambda x, y, z: x.sin(), function=kernel, keep="y").run(
+        Trial()
+    )
+    assert seen[-1] == [X.half().roll(1).tolist(), X.tolist(), mask.tolist()]
+
+
+def test_a_kernel_may_write_to_an_input_that_eager_writes_to_and_that_has_a_gradient():
+    assert fault_of(lambda x: x.mul_(2).sin(), lambda x: x.mul_(2).sin()) is None
+
+
+def test_eager_may_have_no_result_with_a_gradient():
+    assert fault_of(*[lambda x: x.detach().sin()] * 2) is None
+
+
+def test_a_lazy_conjugate_is_followed():
+    z = torch.complex(X, X.flip(0))
+    assert fault_of(*[lambda z: torch.linalg.pinv(z.conj()) @ z.conj().imag.to(z)] * 2, z) is None
+
+
+@pytest.mark.parametrize(
+    "declared", [{"function": nn.ReLU}, {"function": 3}, {"shapes": {"x": 2}}, {"shapes": 2}]
+)
+def test_a_class_or_a_number_is_no_kernel_and_no_shape(declared):
+    with pytest.raises(TypeError, match="must be"):
+        subject_of(X, **declared)
+
+
+def test_any_kind_but_the_normal_one_may_be_left_out():
+    assert check_kernel(torch.neg, torch.neg, inputs=(X,), leave_out=[*KINDS][1:]).cases
+    with pytest.raises(ValueError, match="leave_out takes"):
+        check_kernel(torch.neg, torch.neg, inputs=(X,), leave_out="normal")
+
+
+def test_a_given_trial_is_the_only_one_and_a_failure_ends_the_check():
+    def trials(kernel, **declared):
+        result = check_kernel(kernel, torch.sin, inputs=(X,), **declared)
+        return result.summary.partition(" in ")[2][:8], [m.bound for m in result.measures]
+
+    assert trials(torch.sin, trial={"kind": "wide"}) == ("1 trial;", [1])
+    assert trials(torch.cos) == ("1 trial;", [1])
+    assert trials(lambda x: 1 / 0)[1] == []

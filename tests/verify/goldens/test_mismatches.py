@@ -1,5 +1,7 @@
 """What a golden says of an entry that is missing, or whose value has moved by a known amount."""
 
+from fractions import Fraction
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -13,6 +15,8 @@ from samebits.verify.goldens import (
     store,
     summaries,
 )
+
+ULP, TINY = Fraction(1, 2**52), Fraction(1, 2**1074)
 
 
 def test_an_entry_on_only_one_side_is_a_difference():
@@ -153,3 +157,45 @@ def test_a_value_may_nest_100_deep(walk):
     walk(value)
     with pytest.raises(ValueError, match="100"):
         walk([value])
+
+
+@pytest.mark.parametrize(
+    ("size", "stride"), [(1, 1), (2**16, 1), (2**16 + 1, 3), (3 * 2**16, 3), (3 * 2**16 + 1, 5)]
+)
+def test_a_sketch_samples_at_an_odd_stride(size, stride):
+    assert drift_sketches.stride_for(size) == stride
+
+
+def test_sketches_stay_as_stored_outlines_have_them():
+    arrays = [
+        np.arange(1, n, dtype=dtype) / 8 for n, dtype in [(9, "f2"), (99, "f4"), (10**5, "f8")]
+    ]
+    assert [drift_sketches.sketch(x).hex() for x in arrays] == ["55c6c5d0", "f7a3626a", "7982034b"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "total", "magnitudes"),
+    [
+        ("int8", [-128, 0, 127, -3], -4, 258),
+        ("uint8", [255, 0, 128], 383, 383),
+        ("int64", [-(2**63), 2**62 + 2**33 + 5, 0], 2**33 + 5 - 2**62, 3 * 2**62 + 2**33 + 5),
+        ("float64", [1 + 2**-52, -0.0, -(2.0**-1074)], 1 + ULP - TINY, 1 + ULP + TINY),
+    ],
+)
+def test_a_summarys_sums_are_exact(dtype, values, total, magnitudes):
+    found = summaries.summary(np.array(values, dtype))
+    sums = [summaries._exact(found[key]) for key in ("sum", "magnitudes", "largest")]
+    assert (sums, found["zeros"]) == ([total, magnitudes, max(map(abs, values))], 1)
+
+
+def test_a_summary_is_written_in_lowest_terms_and_names_what_changed():
+    old, new = (summaries.summary(np.float32(x)) for x in ([12, 12, 0], [12, 6, 6]))
+    assert old == {"zeros": 1, "sum": "0x3p3", "magnitudes": "0x3p3", "largest": "0x3p2"}
+    assert [*summaries.changes(new, old)] == ["zeros: 0, not 1"]
+
+
+@pytest.mark.parametrize(("shift", "is_beyond"), [(12, False), (12.5, True)])
+def test_noise_may_move_a_sum_by_its_ulps_of_the_largest_and_the_root_of_the_rest(shift, is_beyond):
+    got = {"largest": "0x2p0", "magnitudes": "0x8p0", "sum": "0x0p0"}  # 2 + 8 / sqrt(16) is 4.
+    wanted = got | {"sum": f"{int(2 * shift):#x}p-24"}
+    assert summaries.beyond_noise(got, wanted, np.zeros(16, np.float32), 3) == is_beyond

@@ -1,5 +1,6 @@
 """Which trials a kernel gets, how their faults are sorted, and the bound of a `Definition`."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,8 +8,8 @@ import pytest
 from subjects import kernel_of
 
 from samebits.verify import Definition
-from samebits.verify.kernels import examination, repeatability, verdict
-from samebits.verify.kernels.bounded import bounding
+from samebits.verify.kernels import definitions, examination, repeatability, supervision, verdict
+from samebits.verify.kernels.bounded import Bounded, bounding
 from samebits.verify.kernels.calling import NO_GRADIENT, guarded
 from samebits.verify.kernels.definitions import subject_of
 from samebits.verify.kernels.faults import Fault, Mismatch
@@ -223,3 +224,45 @@ def test_the_sizes_of_a_definition():
     for shapes in ([], "m n", ["3 4"], ["m", 3]):
         with pytest.raises(TypeError, match="shapes must be"):
             Definition(np.add, shapes)
+
+
+def test_a_time_budget_counts_from_the_first_trial(monkeypatch):
+    clock = iter([100, 103, 103.5])
+    monkeypatch.setattr(supervision, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    paced = supervision.Supervisor(time_budget=3)
+    assert ([*paced.paced("abcde")], paced.skipped) == (["a", "b"], 3)
+
+
+@pytest.mark.parametrize(("value", "is_missed"), [(0, False), (1, False), (1.5, True)])
+def test_a_gradient_may_be_missing_only_where_zero_is_within_its_bound(value, is_missed):
+    runner, wanted = TrialRunner(kernel_of(), Evidence()), Bounded(np.array([value * 1.0]), 1.0)
+    with pytest.raises(Fault, match="missing gradient") if is_missed else nullcontext():
+        runner._check_gradient("x", None, wanted)
+
+
+def test_the_values_of_many_copies_are_counted():
+    TrialRunner(kernel_of(np.negative), evidence := Evidence()).run(trial_of(copies=50))
+    assert evidence.values == 2 * 6  # The least and the greatest of each element's copies.
+
+
+@pytest.mark.parametrize(
+    ("function", "terms"),
+    [(lambda x: x * x, 1), (lambda x: x.cumsum(1), 5), (lambda x: x - x[:1, :1], 5), (np.sum, 15)],
+)
+def test_only_an_elementwise_definition_has_one_term(function, terms):
+    oracle, x = definitions._Oracle(Definition(function, ["m n"])), np.ones((3, 5))
+    assert oracle._terms([x[:1]], x[:1]) == 5  # One row cannot tell.
+    assert oracle._terms([x], np.asarray(function(x))) == terms
+
+
+@pytest.mark.parametrize(
+    ("message", "is_advised"), [("numpy.ndarray is no Tensor", True), ("a Tensor", False)]
+)
+def test_an_exception_shows_the_kernels_last_two_frames_and_a_likely_cause(message, is_advised):
+    def inner():
+        raise TypeError(message)
+
+    with pytest.raises(Fault) as caught:
+        guarded("exception", lambda: (lambda: inner())())
+    assert caught.value.details.count("File ") == 2 and "in inner" in caught.value.details
+    assert ('framework="torch"' in caught.value.details) == is_advised
