@@ -72,3 +72,9 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, arrays, m
     with pytest.raises((TypeError, ValueError), match=message):
         files.write_arrays(path, arrays, metadata)
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"old", [path])
+
+
+def test_a_header_is_utf_8_and_may_be_as_long_as_the_limit(monkeypatch):
+    header = next(files.serialized({"é": np.zeros(1)}, {}))
+    monkeypatch.setattr(files, "_LARGEST_HEADER", len(header) - 8)
+    assert "é".encode() in next(files.serialized({"é": np.zeros(1)}, {}))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from samebits.reference import random
+from samebits.reference import ops, random
 
 
 def test_streams_come_in_turn_and_again_once_restored():
@@ -40,3 +40,14 @@ def test_a_permutation_breaks_a_tie_by_the_low_word(monkeypatch):
     words = np.array([[2, 7], [1, 7], [9, 6]], np.uint32)
     monkeypatch.setattr(random._Draw, "pairs", lambda *_: words)
     assert random.permutation(3, seed=0).tolist() == [2, 1, 0]
+
+
+def test_dropout_keeps_an_element_whose_word_equals_the_threshold():
+    (word,) = random.bits(1, seed=5).tolist()
+    kept = [ops.dropout([1.0], (word + more) / 2**32, 5).item() != 0 for more in (0, 1)]
+    assert kept == [True, False]
+
+
+def test_a_permutation_may_use_any_stream_from_its_start():
+    keys = random.bits((9, 2), seed=1, stream=2).view(np.uint64)[:, 0]
+    assert random.permutation(9, seed=1, stream=2).tolist() == keys.argsort().tolist()

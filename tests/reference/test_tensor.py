@@ -234,3 +234,10 @@ def test_a_gradient_that_is_part_of_an_array_gets_memory_of_its_own():
     a, b = (Tensor([1.0, 2.0], requires_grad=True) for _ in range(2))
     ops.sum(ops.exp(ops.concat([a, b]))).backward()
     assert all(x.grad.flags.owndata and x.grad.flags.writeable for x in (a, b))
+
+
+def test_a_listener_gets_each_array_of_a_list():
+    spans = []
+    with hooks.listening(spans.append):
+        ops.concat([floats(1), floats(2, 3)])
+    assert [x.tolist() for x in spans[0].inputs] == [[1], [2, 3]]

@@ -18,7 +18,28 @@ from samebits.verify import digest, exact
 
 FILE = Path(__file__).parents[1] / "data" / "edge-bits.json"
 
-_ORDINARY = 0, 0.25, 0.5, 0.7, 1, 2, 3, 10, 10.2, 20, 27.3, 30, 128, 200, 355, 700, 705, 1000
+_ORDINARY = (
+    0,
+    0.25,
+    0.5,
+    0.7,
+    1,
+    2,
+    3,
+    10,
+    10.2,
+    20,
+    27.3,
+    30,
+    128,
+    200,
+    355,
+    355.1,
+    700,
+    700.5,
+    705,
+    1000,
+)
 _POWERS = 23, 24, 25, 40, 52, 53, 54, 100, 126, 400, 700, 1022
 _POWERS += tuple(-n for n in (*_POWERS, 30, 31, 59, 60, 80, 103, 140, 600, 970, 1060))
 _UNARY = """
@@ -88,12 +109,14 @@ def _pointwise(dtype):
         yield f"round to {n} decimals", partial(torch.round, decimals=n), [x]
     for n in (-65, -64, -1, 0, 0.5, 1, 64, 65):
         yield f"complex power {n}", partial(torch.pow, exponent=n), [z]
+    yield "complex to a complex number", partial(torch.pow, exponent=2 + 1j), [z]
+    yield "complex to real powers", torch.pow, [z, z.imag.round()]
     yield "complex quotient", torch.div, [z, np.roll(z, 1001)]
     yield "complex powers", torch.pow, [z, np.roll(z, 1001)]
 
 
 def _transforms(dtype):
-    for n in (13, 17, 19, 23, 29, 31, 37, 41, 43, 97, 129, 13 * 17, 2 * 19 * 23):
+    for n in (13, 17, 19, 23, 29, 31, 37, 41, 43, 53, 97, 129, 257, 641, 13 * 17, 2 * 19 * 23):
         yield f"fft of {n}", torch.fft.fft, [_normal(3, n, dtype=dtype)]
     for power in (-140, -20, -3, -1, 0, 1, 2, 3, 5):
         a = _normal(7, 4, 4, scale=2.0**power, dtype=dtype)
@@ -115,7 +138,7 @@ def _transforms(dtype):
 def _images(dtype):
     image, volume = _normal(1, 2, 5, 7, dtype=dtype), _normal(1, 2, 3, 1, 4, dtype=dtype)
     image[0, 0, 0, 0], volume[0, 0, 0, 0, 0] = -1, -1
-    places = np.array([0, -1, 1, -1.25, 1.5, -3, 0.3, 260.3, 261.7, -263.2, 400.1], dtype)
+    places = np.array([0, -1, 1, -1.25, -0.0, 1.5, -3, 0.3, 260.3, 261.7, -263.2, 400.1], dtype)
     for x in (image, volume):
         axes = np.meshgrid(*[places] * (x.ndim - 2))
         grid = np.stack(axes, -1)[None]
@@ -156,6 +179,20 @@ def _reductions(dtype):
         yield f"linspace of {n}", partial(_linspace, n, dtype), []
 
 
+def _draws(dtype):
+    def seeded(function, *inputs):
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            return function(*[x.detach() for x in inputs])
+
+    most, x = float(np.finfo(np.float32).max), np.zeros(50, dtype)
+    for low, high in ((0, 3e38), (0, 3.1e38), (-1e38, 1e38), (2e38, 3e38), (-most / 2, most / 2)):
+        draw = partial(torch.Tensor.uniform_, **{"from": low, "to": high})
+        yield f"uniform from {low:g} to {high:g}", partial(seeded, draw), [x]
+    draw = partial(torch.multinomial, num_samples=99, replacement=True)
+    yield "multinomial", partial(seeded, draw), [np.array([0, 1, 2.0**-60, 3, 0.1], dtype)]
+
+
 def _linspace(count, dtype):
     return torch.linspace(0.1, 0.7, count, dtype=getattr(torch, dtype.__name__))
 
@@ -167,7 +204,7 @@ def _resized_bytes(size, mode):
 
 def _cases():
     for dtype in (np.float32, np.float64):
-        for family in (_pointwise, _transforms, _images, _reductions):
+        for family in (_pointwise, _transforms, _images, _reductions, _draws):
             for label, function, arrays in family(dtype):
                 yield f"{label}, {dtype.__name__}", partial(_in_torch, function, *arrays)
     for mode in ("bilinear", "bicubic"):

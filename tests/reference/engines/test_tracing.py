@@ -1,13 +1,16 @@
 """A traced function's kernel calls give its bits on new values, or else it is not traced."""
 
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from samebits.reference import engine, engines, ops
-from samebits.reference.engines.fast import tracing
+from samebits.reference.engines.fast import calls, tracing
+from samebits.reference.native import parallel
 from samebits.reference.ops import products
+from samebits.reference.ops.optimizers import sgd
 from samebits.reference.ops.softmax import log_softmax_backward
 
 TRACED = {
@@ -26,6 +29,8 @@ TRACED = {
     "a product of two blocks": (ops.matmul, [(2, 5000), (5000, 3)]),
     "a loop on two threads": (ops.exp, [(700, 900)]),
     "matrices side by side": (lambda a, b: tracing.join(a[:, 1:], b, a), [(3, 5), (3, 1)]),
+    "a column beside a matrix": (lambda x: tracing.join(x[:, ::9], x), [(3, 5)]),
+    "one matrix by itself": (tracing.join, [(3, 5)]),
     "mean": (ops.mean, [(9, 11)]),
     "formula": (lambda *x: log_softmax_backward(engines.current(), *x, (1,)), [(4, 9)] * 2),
 }
@@ -38,6 +43,10 @@ NOT_TRACED = {
     "zeros from NumPy": lambda x: ops.add(x, np.zeros(6, np.float32)),
     "a number that was read": lambda x: engines.current().add(x, x[0, 0]),
     "a transposed matrix beside another": lambda x: tracing.join(x[:, :4].T, x),
+    "a constant matrix": lambda x: ops.add(x, np.broadcast_to(np.float32(1), x.shape)),
+    "a number from NumPy": lambda x: engines.current().add(x, np.ones((), np.float32)),
+    "matrices of other heights": lambda x: tracing.join(x, x[:2]),
+    "two columns that are apart": lambda x: tracing.join(x, x[:, ::3]),
     "booleans": lambda x: engines.current().less(x, x),
     "a fused kernel": ops.softmax,
     "another width": lambda x: engines.current().at(np.dtype(np.float64)).cast(x, x.dtype),
@@ -108,3 +117,32 @@ def test_an_empty_or_reversed_input_is_not_traced():
     x = np.ones(4, np.float32)
     assert traced(ops.exp, x[:1]) is not None
     assert traced(ops.exp, x[:0]) is traced(ops.exp, x[::-1]) is None
+
+
+def test_an_update_is_traced_only_on_whole_contiguous_arrays():
+    def update(p, g):
+        e = engines.current()
+        e.update(sgd, p, g, e.constant(0.5), e.constant(1))
+        return []
+
+    p, g, vector = *np.array([[1, 2], [4, 8]], np.float32), ((2,), (4,))
+    tracing.traced(update, [vector, vector]).run(p, g)
+    assert p.tolist() == [-1.5, -3]  # With a decay of 1, p itself is added to g.
+    for other in ((1,), (4,)), ((2,), (8,)):
+        assert tracing.traced(update, [vector, other]) is None
+
+
+def test_without_polling_threads_only_work_for_one_thread_is_traced(monkeypatch):
+    monkeypatch.setattr(parallel, "IS_AVAILABLE", False)
+    with engine("fast", threads=2):
+        found = [traced(ops.exp, np.zeros(size, np.float32)) for size in (9, 1 << 21)]
+    assert [trace is None for trace in found] == [False, True]
+
+
+def test_a_list_of_calls_keeps_its_own_arrays_alive():
+    recorded, x, y = calls.CallList(), np.ones(3, np.float32), np.zeros(3, np.float32)
+    recorded.add(tracing.copy_rows, 1, 3, x, 0, y, 0)
+    run, source = recorded.linked(), weakref.ref(x)
+    del recorded, x
+    run()
+    assert source() is not None and y.tolist() == [1, 1, 1]

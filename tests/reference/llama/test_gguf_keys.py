@@ -1,5 +1,6 @@
 """How a GGUF file's optional keys are read."""
 
+import struct
 from dataclasses import replace
 
 import pytest
@@ -141,3 +142,19 @@ def test_words_are_cut_only_by_the_files_own_pattern():
 def test_a_lone_surrogate_is_refused(letter):
     with pytest.raises(ValueError, match="not valid Unicode"):
         tokenizer("uvwx", "gpt2").encode(letter)
+
+
+@pytest.mark.parametrize(
+    ("entry", "value"),
+    [
+        (struct.pack("<QIB", 0, 0, 7), 7),  # The smallest key has no name, and one byte.
+        (struct.pack("<QIIQQ3s", 0, 9, 8, 1, 3, b"abc"), ["abc"]),
+    ],
+)
+def test_a_file_may_end_with_its_last_key_and_have_as_many_as_the_limit(
+    tmp_path, monkeypatch, entry, value
+):
+    monkeypatch.setattr(gguf_file, "_MOST_ENTRIES", 1)
+    (path := tmp_path / "model.gguf").write_bytes(b"GGUF" + struct.pack("<IQQ", 3, 0, 1) + entry)
+    with path.open("rb") as stream:
+        assert gguf_file.GGUFFile(stream).keys[""] == value

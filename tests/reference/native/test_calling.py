@@ -81,7 +81,11 @@ def test_the_pools_threads_do_not_keep_the_process_alive():
     assert [thread.daemon for thread in set(threading.enumerate()) - before] == [True, True]
 
 
-def test_ctrl_c_waits_for_the_compiler():
+def test_ctrl_c_waits_for_the_compiler(request):
+    before = signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     finished = []
     with pytest.raises(KeyboardInterrupt), compiler._interrupts_deferred():
         signal.raise_signal(signal.SIGINT)

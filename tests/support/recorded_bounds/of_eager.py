@@ -99,6 +99,7 @@ _BLOCKS = {
         [-_normal(3, 5).abs() - 0.1, _normal(2, 1, 1)],
         {},
     ),
+    "another seed": lambda: (torch.sin, [_normal(3, 5)], {"seed": 2**63 + 5}),
     "small layers": _small_layers,
 }
 

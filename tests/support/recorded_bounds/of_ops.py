@@ -105,7 +105,7 @@ def _of_each_kind():
     def drawn(fill, seed):
         return fill(Fill(np.random.default_rng(seed), 9, 20, seed % 2 == 1))
 
-    return {name: short_digest([drawn(f, seed) for seed in range(24)]) for name, f in KINDS.items()}
+    return {name: short_digest([drawn(f, seed) for seed in range(80)]) for name, f in KINDS.items()}
 
 
 def _cases():

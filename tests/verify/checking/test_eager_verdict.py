@@ -346,3 +346,36 @@ def test_a_given_trial_is_the_only_one_and_a_failure_ends_the_check():
     assert trials(torch.sin, trial={"kind": "wide"}) == ("1 trial;", [1])
     assert trials(torch.cos) == ("1 trial;", [1])
     assert trials(lambda x: 1 / 0)[1] == []
+
+
+def test_only_the_backward_pass_is_marked_as_such():
+    runner = runner_of(X, eager=torch.sin)
+    steps = runner._first_that_eager_takes()[1].oracle._tape.steps
+    assert {str(step.op): step.is_backward for step in steps if "sin" in str(step.op)} == {
+        "aten.sin.default": False
+    }
+    assert steps[-1].is_backward
+
+
+def test_a_frozen_or_unshared_parameter_and_an_input_of_one_byte_get_no_gradient():
+    def leaves(*inputs, **declared):
+        expected = runner_of(*inputs, **declared)._first_that_eager_takes()[1]
+        return [name.removeprefix("the gradient of ") for name in expected.gradients]
+
+    layer = nn.Linear(3, 2)
+    assert leaves(X, eager=layer, function=lambda x: x) == ["input"]
+    layer.bias.requires_grad_(False)
+    assert leaves(X, eager=layer) == ["input", "weight"]
+    assert leaves(X, X.to(torch.float8_e5m2), eager=lambda x, y: x * y.float()) == ["x"]
+
+
+def test_the_examples_own_values_are_never_drawn_again():
+    calls = []
+
+    def eager(x):
+        calls.append(x)
+        return x if len(calls) == 1 else 1 / 0
+
+    with pytest.raises(BreaksDown):
+        runner_of(X, eager=eager).run(Trial())
+    assert len(calls) == 2

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from samebits.verify import digest
+from samebits.verify.common import ulps
 from samebits.verify.common.ulps import as_float32, compare
 
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
@@ -106,3 +107,13 @@ def test_a_nan_or_a_zeros_sign_is_no_distance(dtype, a, b, counts):
 def test_only_two_float64_arrays_are_narrowed():
     wide, narrow = np.ones(2), np.ones(2, np.float32)
     assert as_float32(wide, wide) and not as_float32(wide, narrow) and not as_float32(narrow, wide)
+
+
+def test_the_farthest_element_is_the_first_of_its_distance(monkeypatch):
+    monkeypatch.setattr(ulps, "_CHUNK", 2)
+    assert ulps.compare(np.zeros(6, int), np.array([1, 0, 5, 0, 5, 0])).farthest.index == (2,)
+
+
+@pytest.mark.parametrize(("a", "b"), [(0.5, 0.1), (0.1, 0.5)])
+def test_both_arrays_must_fit_float32_to_be_compared_in_it(a, b):
+    assert ulps.as_float32(np.array([a]), np.array([b])) is None

@@ -222,3 +222,18 @@ def test_a_long_runs_outline_thins_out():
 def test_an_outline_ends_at_the_last_check():
     found = traced_ops.outline_of(ops("sin:a:b check+x:c:d cos:b:e"), "")
     assert found.steps == [["forward sin", "check x"]]
+
+
+def test_a_check_is_among_events_only_with_its_label_and_checksums():
+    marker = traced_ops._marker("loss", bytes(range(32)))
+    assert len(marker.inputs) == len(marker.outputs)
+    others = [marker._replace(label="other"), marker._replace(outputs=marker.inputs)]
+    assert not traced_ops.is_among(marker, others)
+    assert traced_ops.is_among(marker, [*others, marker._replace(step=3)])
+
+
+def test_late_in_a_run_a_check_and_one_op_in_four_keep_their_checksums():
+    check = traced_ops._marker("loss", bytes(range(1, 33)))
+    op, places = check._replace(label="add"), range(traced_ops.DENSE, traced_ops.DENSE + 8)
+    for event, kept in ((check, [True] * 8), (op, [True, False, False, False] * 2)):
+        assert [traced_ops._as_stored(n, event).outputs == event.outputs for n in places] == kept

@@ -199,3 +199,37 @@ def test_noise_may_move_a_sum_by_its_ulps_of_the_largest_and_the_root_of_the_res
     got = {"largest": "0x2p0", "magnitudes": "0x8p0", "sum": "0x0p0"}  # 2 + 8 / sqrt(16) is 4.
     wanted = got | {"sum": f"{int(2 * shift):#x}p-24"}
     assert summaries.beyond_noise(got, wanted, np.zeros(16, np.float32), 3) == is_beyond
+
+
+def test_an_array_as_large_as_the_sample_or_as_the_limit_is_kept_whole(monkeypatch):
+    x = np.arange(entries._SAMPLE_SIZE, dtype=np.float32)
+    entry = entries.details(x, False) | {"shape": [x.size], "dtype": "float32", "digest": digest(x)}
+    assert entries.recorded_array(entry, x).tolist() == x.tolist()
+    monkeypatch.setattr(entries, "_LARGEST_KEPT", 4000)
+    assert "values" in entries.details(np.zeros(1000, np.float32), True)
+    with pytest.raises(ValueError, match="keeps at most"):
+        entries.details(np.zeros(1001, np.float32), True)
+
+
+@pytest.mark.parametrize(
+    ("steps", "change"),
+    [
+        ({1: 1}, mismatches.PROBABLY_DRIFT),  # It is outside the sample, and moves the sum.
+        ({0: 1, 1: -1}, mismatches.PROBABLY_DRIFT),  # It is in the sample, and the sum stays.
+        ({1: 1, 2: -1}, mismatches.MOVED),
+        ({1: 2000}, mismatches.PROBABLY_REAL),
+        ({0: 1, 1: 2000}, mismatches.PROBABLY_DRIFT),
+    ],
+)
+def test_what_a_sample_and_the_sums_show(steps, change):
+    old = np.full(900, 1.5, np.float32)
+    old[-1] = 1.75  # The largest element stays as it is.
+    new = old.copy()
+    new.view(np.int32)[[*steps]] += [*steps.values()]
+    found = mismatches._by_sample(new, entries.sample(old), {"summary": summaries.summary(old)})
+    assert found.change == change
+
+
+def test_integers_have_no_distance_in_ulps_and_never_drift():
+    found = mismatches._by_element(np.array([5, 6]), np.array([5, 7]))
+    assert (found.distance, found.change) == (None, mismatches.REAL)

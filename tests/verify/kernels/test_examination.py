@@ -8,7 +8,14 @@ import pytest
 from subjects import kernel_of
 
 from samebits.verify import Definition
-from samebits.verify.kernels import definitions, examination, repeatability, supervision, verdict
+from samebits.verify.kernels import (
+    definitions,
+    examination,
+    extremes,
+    repeatability,
+    supervision,
+    verdict,
+)
 from samebits.verify.kernels.bounded import Bounded, bounding
 from samebits.verify.kernels.calling import NO_GRADIENT, guarded
 from samebits.verify.kernels.definitions import subject_of
@@ -266,3 +273,9 @@ def test_an_exception_shows_the_kernels_last_two_frames_and_a_likely_cause(messa
         guarded("exception", lambda: (lambda: inner())())
     assert caught.value.details.count("File ") == 2 and "in inner" in caught.value.details
     assert ('framework="torch"' in caught.value.details) == is_advised
+
+
+@pytest.mark.parametrize("check", ["value", "gradient"])
+def test_a_kind_may_be_extreme_for_the_gradient_alone(check):
+    kernel = kernel_of(op="gelu_tanh")
+    assert extremes.is_extreme(kernel, trial_of("huge", check=check)) == (check == "gradient")

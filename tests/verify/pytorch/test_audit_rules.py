@@ -13,6 +13,7 @@ from torch import tensor
 from samebits.verify import audit, exact
 from samebits.verify.kernels.bounded import Bounded, bounding
 from samebits.verify.kernels.precision import Precision
+from samebits.verify.pytorch.auditing import tiles
 from samebits.verify.pytorch.auditing.calls import AtenCall, captured
 from samebits.verify.pytorch.auditing.rules import elementwise
 from samebits.verify.pytorch.auditing.rules.table import RULES, rule_for
@@ -40,6 +41,7 @@ def expected(op, *args, results=None):
         (aten.elu.default, (POINTS, 2, 3, 0.5)),
         (aten.elu_backward.default, (POINTS + 4, 2, 3, 0.5, False, POINTS)),
         (aten.elu_backward.default, (POINTS + 4, 2, 3, 0.5, True, POINTS)),
+        (aten.elu_backward.default, (POINTS + 4, 5, 3, 0.5, False, POINTS)),
         (aten.leaky_relu.default, (POINTS, 0.25)),
         (aten.leaky_relu_backward.default, (POINTS + 4, POINTS, 0.25, False)),
         (aten.threshold_backward.default, (POINTS + 4, POINTS, 0.5)),
@@ -158,3 +160,11 @@ def test_a_reduction_to_16_bits_is_no_further_off_than_either_way_allows():
         with replacing(aten.sum.default, kernel), audit() as report:
             x.sum(dtype=torch.bfloat16)
         assert ("are wrong" not in str(report)) == is_right
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_a_loss_that_spans_several_tiles(monkeypatch, reduction):
+    monkeypatch.setattr(tiles, "ELEMENTS", 4)
+    with audit() as report:
+        F.mse_loss(POINTS.view(3, 3), POINTS.view(3, 3).T + 0.1, reduction=reduction)
+    assert report.passed, report
