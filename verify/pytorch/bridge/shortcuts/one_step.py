@@ -117,7 +117,7 @@ def _can_use_arrays(given: list[Tensor], saved: _Saved) -> bool:
         return False
     if carried is not None:
         factors.append(carried)
-    return conditions.are_plain([*given, *factors, *saved.weights])
+    return conditions.are_plain([*given, *factors, *saved.weights, saved.intermediates])
 
 
 class _RebuiltStep(Rebuilt):
