@@ -189,6 +189,10 @@ def _draws(dtype):
     for low, high in ((0, 3e38), (0, 3.1e38), (-1e38, 1e38), (2e38, 3e38), (-most / 2, most / 2)):
         draw = partial(torch.Tensor.uniform_, **{"from": low, "to": high})
         yield f"uniform from {low:g} to {high:g}", partial(seeded, draw), [x]
+    shapes = np.array([1, np.nextafter(dtype(1), 0), np.nextafter(dtype(1), 2)] * 9, dtype)
+    yield "gamma near a shape of 1", partial(seeded, torch._standard_gamma), [shapes]
+    # At the least rate that is drawn by rejection, about 9 of so many counts are 0.
+    yield "poisson at a rate of 10", partial(seeded, torch.poisson), [np.full(200_000, 10, dtype)]
     draw = partial(torch.multinomial, num_samples=99, replacement=True)
     yield "multinomial", partial(seeded, draw), [np.array([0, 1, 2.0**-60, 3, 0.1], dtype)]
 

@@ -246,3 +246,11 @@ def test_with_no_optimizer_each_update_ends_a_step(path):
     steps = [step for step, _ in itertools.groupby(event.step for event in window.events)]
     assert steps == [0, 1, 2, 3]  # The first batch is drawn before the first forward op.
     assert [event.step for event in window.events if event.op == "sub_.Tensor"] == [1, 2, 3]
+
+
+def test_a_change_of_shape_in_place_is_a_view_and_no_update(path):
+    x = torch.ones(2, 3)
+    with record(path):
+        x.t_()
+    (event,) = events_of(path, "t_")
+    assert operands.is_view(event)

@@ -5,8 +5,9 @@ from itertools import pairwise
 import pytest
 from made_up_runs import compared, run
 
-from samebits.verify.traces.training import manual_updates, operands
+from samebits.verify.traces.training import manual_updates, operands, persistent_writes, windows
 from samebits.verify.traces.training.update_analysis import UpdateAnalysis
+from samebits.verify.traces.training.updates import Updates
 
 
 def event(line):
@@ -147,3 +148,11 @@ DESCENT = "step sub_: w g -> w2\n"
 )
 def test_the_weights_and_averages_of_an_update(text, weights, averages):
     assert updated(text) == (weights, averages)
+
+
+def test_half_a_window_is_searched_for_writes_after_the_last_update(tmp_path, monkeypatch):
+    monkeypatch.setattr(windows, "MOST_EVENTS", 12)
+    text = "step SGD@p: w g -> v ; step=1\n" + "other abs: a -> b\n" * 9
+    found = Updates(compared(tmp_path, text).readers[0])
+    (update,) = found
+    assert len(persistent_writes._window_from(found, update).events) == 1 + 6
