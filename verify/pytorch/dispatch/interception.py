@@ -168,10 +168,9 @@ def is_exact() -> bool:
 
 def is_unobserved() -> bool:
     """Whether `exact` is open, and no other block or dispatch mode sees this thread's ops."""
-    mode = getattr(_local, "mode", None)
-    if mode is None or {block.job for block in mode.blocks if block.is_open} != {"exact"}:
+    if {block.job for block in open_blocks()} != {"exact"}:
         return False
-    return internals.mode_count() == 1 and internals.innermost_mode() is mode
+    return internals.mode_count() == 1 and internals.innermost_mode() is _local.mode
 
 
 @contextmanager
