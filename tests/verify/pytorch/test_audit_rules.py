@@ -155,7 +155,8 @@ def test_a_reduction_to_16_bits_may_round_its_operand_first_or_not(block, reduce
 
 def test_a_reduction_to_16_bits_is_no_further_off_than_either_way_allows():
     x = tensor([1 + 2**-9, -1.0])  # Rounded first, its sum is 0.
-    for total, is_right in ((0, True), (2**-9, True), (2**-8, False), (-(2**-8), False)):
+    wrong = dict.fromkeys((2**-8, -(2**-9), -(2**-8)), False)
+    for total, is_right in ({0: True, 2**-9: True} | wrong).items():
         kernel = lambda *_, total=total, **__: tensor(total, dtype=torch.bfloat16)  # noqa: E731
         with replacing(aten.sum.default, kernel), audit() as report:
             x.sum(dtype=torch.bfloat16)

@@ -36,9 +36,15 @@ def _with_or_without_the_cast(
     found = formula(*[as_float64(cast, tile) for cast, _ in operands])
     if all(cast is given for cast, given in operands):
         return found
-    pairs = zip(found, formula(*[as_float64(given, tile) for _, given in operands]), strict=True)
-    reaches = [(y, np.abs(other.value - y.value) + other.error) for y, other in pairs]
-    return [Bounded(y.value, np.fmax(y.error, np.nan_to_num(r, posinf=0))) for y, r in reaches]
+    return list(map(_spanning, found, formula(*[as_float64(given, tile) for _, given in operands])))
+
+
+def _spanning(y: Bounded, other: Bounded) -> Bounded:
+    """The narrowest bound that covers both. Where either is not finite, it is the first."""
+    low = np.minimum(y.value - y.error, other.value - other.error)
+    high = np.maximum(y.value + y.error, other.value + other.error)
+    is_finite = np.isfinite(radius := (high - low) / 2)
+    return Bounded(np.where(is_finite, low + radius, y.value), np.where(is_finite, radius, y.error))
 
 
 def _axes(call: AtenCall, rank: int) -> tuple[int, ...]:
