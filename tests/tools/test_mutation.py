@@ -7,6 +7,7 @@ import shutil
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from trees import ROOT, python, run
@@ -230,6 +231,25 @@ def test_a_mutant_gets_the_tests_of_its_own_half_after_the_gates(checkout, mutat
     assert found["raising", "50"] == "test.reference/test_toy.py"
     assert "1 passed the gates, and failed only a test" in done.stdout
     assert found["passes", "1"] is found["unused", "40"] is None
+
+
+@pytest.mark.parametrize(
+    ("name", "patience", "limit", "verdict"),
+    [
+        ("toy.gate", 589, 599, "TIMEOUT"),
+        ("toy.gate", 590, 600, "FAIL"),
+        ("toy.gate", 900, 600, "FAIL"),
+        ("probe.toy", 900, 910, "TIMEOUT"),
+        ("test.reference/test_toy.py", 900, 910, "TIMEOUT"),
+    ],
+)
+def test_a_hang_is_caught_only_at_the_gates_own_limit(sites, name, patience, limit, verdict):
+    from tools.mutation import trials
+
+    copy = SimpleNamespace(run=lambda _, seconds: ("TIMEOUT", f"{seconds:g} s", seconds))
+    mutant = trials._MutantRun(copy, next(sites.mutations("a.py", b"1")), patience)
+    found = mutant.first_failure([trials.Baseline(name, "gate", "", 1, [])], "gate")
+    assert found["verdict"] == verdict and found["summary"].endswith(f"{limit} s")
 
 
 def test_a_gate_that_fails_with_no_mutation_stops_the_run(checkout, mutate):

@@ -15,6 +15,7 @@ from samebits.verify.common.workers import Worker, WorkerError
 from tools.mutation import inside
 
 PASS, FAIL, CRASH, TIMEOUT, NOT_RUN = "PASS", "FAIL", "CRASH", "TIMEOUT", "NOT RUN"
+HUNG = "hung: "  # Starts the summary of a gate that failed by its time limit.
 _FOR_TESTS = "tests", "tools", "docs", "examples", "pyproject.toml", "README.md"
 
 

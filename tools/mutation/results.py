@@ -8,7 +8,7 @@ from typing import Any
 
 from samebits.reference.disk import read_at_most
 from samebits.reference.text_files import write_text
-from tools.mutation.copies import CRASH, FAIL, PASS, TIMEOUT, Stopped
+from tools.mutation.copies import CRASH, FAIL, HUNG, PASS, TIMEOUT, Stopped
 from tools.mutation.inside import TEST
 from tools.mutation.sites import Mutation
 
@@ -68,7 +68,7 @@ def line(entry: Entry) -> str:
 
 
 def score(entries: Sequence[Entry]) -> Iterator[str]:
-    """A crash counts as caught, since `samebits gates` reports it as FAIL. A timeout never does."""
+    """What `samebits gates` reports as FAIL counts as caught. A TIMEOUT was stopped sooner."""
     changed = [entry for entry in entries if entry["changed"]]
     late = sum(timed_out(entry) and not entry["changed"] for entry in entries)
     yield (
@@ -84,6 +84,8 @@ def score(entries: Sequence[Entry]) -> Iterator[str]:
     of_reference = [entry for entry in changed if not entry["file"].startswith("verify/")]
     if count := sum(e["with_goldens"].get("by", "").startswith(TEST) for e in of_reference):
         yield f"Of those in reference/, {count} passed the gates, and failed only a test"
+    if count := sum(e["with_goldens"].get("summary", "").startswith(HUNG) for e in changed):
+        yield f"Of those caught, {count} made a gate exceed its time limit"
     for entry in missed(entries):
         yield f"MISSED {mutation_of(entry)}, seen by {entry['changed']}: {entry['text']}"
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from samebits.reference.native import cache_root
+from samebits.verify.gates.runner import QUICK_TIMEOUT
 from tools.mutation import call_log, inside
-from tools.mutation.copies import CRASH, FAIL, NOT_RUN, PASS, TIMEOUT, Copies, Copy
+from tools.mutation.copies import CRASH, FAIL, HUNG, NOT_RUN, PASS, TIMEOUT, Copies, Copy
 from tools.mutation.sites import Mutation
 
 _SLOWDOWN = 10  # A check may take this many times its usual time, beyond the run's patience.
@@ -90,13 +91,20 @@ class _MutantRun:
     def first_failure(self, checks: Iterable[Baseline], role: str) -> dict[str, str] | None:
         for check in _likely_first(self._mutation, checks, role):
             self.count += 1
-            limit = self._patience + _SLOWDOWN * check.seconds
-            verdict, summary, _ = self._copy.run(check.name, limit)
+            verdict, summary = self._outcome(check)
             if role == "probe" and verdict == PASS and summary != check.summary:
                 verdict, summary = FAIL, "other bits"
             if verdict in (FAIL, CRASH, TIMEOUT):
                 return {"verdict": verdict, "by": check.name, "summary": summary[:300]}
         return None
+
+    def _outcome(self, check: Baseline) -> tuple[str, str]:
+        """A gate that outlasts the limit of `samebits gates` fails here as it would there."""
+        limit = self._patience + _SLOWDOWN * check.seconds
+        if check.name.startswith((inside.PROBE, inside.TEST)) or limit < QUICK_TIMEOUT:
+            return self._copy.run(check.name, limit)[:2]
+        verdict, summary, _ = self._copy.run(check.name, QUICK_TIMEOUT)
+        return (FAIL, HUNG + summary) if verdict == TIMEOUT else (verdict, summary)
 
 
 def trial(

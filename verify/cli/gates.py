@@ -12,6 +12,7 @@ from samebits.verify.cli.usage import (
     require_writable,
     unknown,
 )
+from samebits.verify.common import durations
 from samebits.verify.common.result import Result
 
 HELP = "run the gates, which check samebits itself, and write the report"
@@ -35,10 +36,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--full", action="store_true", help="run the full size, which tries more cases"
     )
     parser.add_argument("--strict", action="store_true", help="fail if any gate is NOT RUN")
+    text = "stop a gate that takes longer, and fail it (default: 600, or no limit with --full)"
+    parser.add_argument("--timeout", metavar="SECONDS", type=durations.seconds, help=text)
     add_report(parser)
 
 
-def run(pattern: str | None, processes: int | None, full: bool, strict: bool, report: Path) -> int:
+def run(
+    pattern: str | None,
+    processes: int | None,
+    full: bool,
+    strict: bool,
+    timeout: float | None,
+    report: Path,
+) -> int:
     from samebits.reference.native.pool import available_cores
     from samebits.verify.cli.terminal import Terminal, finish, write_report
     from samebits.verify.gates import GATES, runner
@@ -55,7 +65,7 @@ def run(pattern: str | None, processes: int | None, full: bool, strict: bool, re
             names = [name for name in names if name not in lacking]
     require_writable(report)
     results: list[Result] = []
-    running = runner.run_gates(names, full, processes or available_cores())
+    running = runner.run_gates(names, full, processes or available_cores(), timeout)
     with Terminal() as terminal, closing(running):
         terminal.progress("gates", 0, len(names))
         for result in _in_order(running, names):

@@ -1,7 +1,6 @@
 """`samebits matrix`: runs a script in many settings, and reports which ones change its bits."""
 
 import argparse
-import math
 import shlex
 import signal
 import textwrap
@@ -27,6 +26,7 @@ from samebits.verify.cli.usage import (
     require_writable,
     say,
 )
+from samebits.verify.common import durations
 from samebits.verify.pytorch.launching import pinning
 from samebits.verify.traces import trace_files
 
@@ -38,13 +38,6 @@ _SAME = "Every recorded op gives the same bits in every run."
 _SAME_IF_PINNED = f"With {pinning.LIBRARIES} pinned, every recorded op gives the same bits."
 
 
-def _seconds(text: str) -> float:
-    with suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"expected a positive number of seconds, got {text!r}")
-
-
 def _counts(text: str) -> list[int]:
     return list(dict.fromkeys(map(positive, text.split(","))))
 
@@ -54,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_report(parser)
     add_processes(parser, default=1)  # Parallel runs could write to the same files.
     text = "stop a run that takes longer than this, and count it as failed"
-    parser.add_argument("--timeout", metavar="SECONDS", type=_seconds, help=text)
+    parser.add_argument("--timeout", metavar="SECONDS", type=durations.seconds, help=text)
     text = "run the script under torchrun with the first of these counts, and compare the others"
     parser.add_argument("--workers", metavar="N,N", type=_counts, help=text)
 

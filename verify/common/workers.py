@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -23,6 +24,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _LOG_TAIL = 4000  # The bytes of a dead worker's output that are reported.
+_SECONDS_TO_ABORT = 5
 # PyTorch's and OpenBLAS's idle threads would spin on the cores that the other workers need.
 NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
 # At Python's default of 700, the collector keeps rescanning what Numba and PyTorch import.
@@ -37,6 +39,10 @@ class WorkerError(Exception):
     def __init__(self, cause: str, details: str, is_death: bool = False) -> None:
         super().__init__(cause)
         self.cause, self.details, self.is_death = cause, details, is_death
+
+
+class WorkerTimeout(WorkerError):
+    """The function took too long, and its process was ended. The details have its stack."""
 
 
 class Worker:
@@ -70,6 +76,24 @@ class Worker:
                 raise WorkerError(reply["cause"], reply["details"])
             on_event(reply["event"])
         raise self._crash_error(process)
+
+    def call_within(self, seconds: float, function: Callable[..., Any], *arguments: object) -> Any:
+        """As `call`, but raise WorkerTimeout if there is no reply in time."""
+        process, is_late = self._process or self._start(), threading.Event()
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), _abort, [process, is_late])
+        timer.start()
+        details = ""
+        try:
+            return self.call(function, *arguments)
+        except WorkerError as error:
+            details = error.details
+            raise
+        finally:
+            timer.cancel()
+            timer.join()
+            if is_late.is_set():  # Even if a reply came just then, the process is gone.
+                self._release(process)
+                raise WorkerTimeout(f"no reply in {seconds:g} s", details, is_death=True)
 
     def _start(self) -> "subprocess.Popen[str]":
         if self._closed:
@@ -114,6 +138,23 @@ class Worker:
         self.kill()
         if process := self._process:
             self._release(process)
+
+
+def _abort(process: "subprocess.Popen[str]", is_aborted: threading.Event) -> None:
+    """End a worker and every process that it started, since an endless loop may be in any."""
+    import psutil
+
+    is_aborted.set()
+    descendants = []
+    with suppress(psutil.NoSuchProcess, ProcessLookupError, subprocess.TimeoutExpired):
+        descendants = psutil.Process(process.pid).children(recursive=True)
+        os.kill(process.pid, signal.SIGABRT)  # faulthandler prints the stack, even in a kernel.
+        process.wait(_SECONDS_TO_ABORT)
+    for descendant in descendants:
+        with suppress(psutil.NoSuchProcess):
+            descendant.kill()
+    process.kill()
+    process.wait()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import fnmatch
 import importlib
+import math
 import shlex
 import time
 from collections.abc import Collection, Generator, Sequence
@@ -11,6 +12,8 @@ from typing import Any
 from samebits.verify.common import extras, workers
 from samebits.verify.common.result import Result, failed, not_run
 from samebits.verify.gates import GATES
+
+QUICK_TIMEOUT = 600.0  # In seconds. The slowest quick gate takes one or two minutes, cold.
 
 
 def select(pattern: str | None, names: Collection[str] = GATES) -> list[str]:
@@ -49,19 +52,26 @@ def described(result: Result, name: str, full: bool) -> Result:
     return replace(result, name=name, proves=GATES[name].proves, command=command)
 
 
-def run_gate(worker: workers.Worker, name: str, full: bool) -> Result:
-    """A gate that raises, or whose process dies, has failed."""
-    start = time.perf_counter()
+def run_gate(worker: workers.Worker, name: str, full: bool, timeout: float | None) -> Result:
+    """A gate that raises, whose process dies, or that takes too long has failed.
+
+    Full sizes differ too much for one limit, so by default they have none.
+    """
+    start, seconds = time.perf_counter(), timeout or (math.inf if full else QUICK_TIMEOUT)
     try:
-        result = Result.from_json(worker.call(in_worker, name, full))
+        result = Result.from_json(worker.call_within(seconds, in_worker, name, full))
+    except workers.WorkerTimeout as error:
+        result = failed(f"timeout: no verdict in {seconds:g} s", error.details)
     except workers.WorkerError as error:
         result = failed(f"crashed: {error.cause}", error.details)
     return replace(described(result, name, full), seconds=round(time.perf_counter() - start, 3))
 
 
-def run_gates(names: Sequence[str], full: bool, processes: int) -> Generator[Result]:
+def run_gates(
+    names: Sequence[str], full: bool, processes: int, timeout: float | None
+) -> Generator[Result]:
     """Run gates in parallel, and yield the results in the order in which they finish."""
     processes = min(processes, len(names))
     return workers.map_unordered(
-        lambda worker, name: run_gate(worker, name, full), names, processes
+        lambda worker, name: run_gate(worker, name, full, timeout), names, processes
     )

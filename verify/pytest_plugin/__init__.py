@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from samebits.verify.common import durations
 from samebits.verify.common.result import WATCHERS, Result, Verdict
 from samebits.verify.pytest_plugin import attempt_log, exact_mode, rerun
 from samebits.verify.pytest_plugin.naming import golden_folder
@@ -48,6 +49,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     option("--golden-prune", action="store_true", help="remove unused goldens")
     option("--golden-second-run", help=SUPPRESS)
     option("--gates-full", action="store_true", help="run gates at their full size")
+    text = "stop a gate that takes longer, and fail it (default: 600, or no limit at full size)"
+    option("--gate-timeout", metavar="SECONDS", type=durations.seconds, help=text)
     option("--gate-report", metavar="DIR", help="report on gates, goldens and kernels in DIR")
     parser.addini("golden_dir", "the goldens' folder, from the root folder", default="golden")
     exact_mode.add_options(parser)
@@ -158,7 +161,8 @@ def _samebits_run_gate(
 
     def run() -> Result:
         (name,) = request.node.get_closest_marker(attempt_log.GATE).args
-        result = runner.run_gate(_samebits_worker, name, request.config.getoption("gates_full"))
+        full, timeout = map(request.config.getoption, ("gates_full", "gate_timeout"))
+        result = runner.run_gate(_samebits_worker, name, full, timeout)
         request.node.stash[attempt_log.RESULT] = result.to_json()
         if result.verdict is Verdict.NOT_RUN:
             pytest.skip(result.line())

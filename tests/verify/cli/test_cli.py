@@ -51,6 +51,7 @@ def test_a_missing_oracle_is_not_run_and_fails_only_a_strict_run(tmp_path):
         (["gates", "-k", ""], "no gate matches"),
         (["gates", "-k", "not (twin)"], "no brackets"),
         (["gates", "-n", "0"], "positive number"),
+        (["gates", "--timeout", "0"], "positive number of seconds"),
         (["gates", "--report", __file__], "it is not a folder"),
         (["golden", "check", "../x"], "no golden '../x'"),
         (["sweep", "tan"], "choose from exp"),
