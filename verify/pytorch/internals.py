@@ -183,6 +183,10 @@ _saved_tensor_hooks = _find("torch._C._autograd:_top_saved_tensors_default_hooks
 _find("torch.autograd.forward_ad:_current_level", "exact")
 will_run: Callable[[Node], bool] = _find("torch._C:_will_engine_execute_node", "exact")
 _find("torch._C:_FunctionBase._set_sequence_nr", "exact")
+backward_pass_id: Callable[[], int] = _find("torch._C:_current_graph_task_id", "exact")
+holder_count: Callable[[torch.Tensor], int] = _find("torch:Tensor._use_count", "exact")  # In C++.
+node_class: Callable[[type], Any] = operator.attrgetter("_backward_cls")
+_find("torch.autograd:Function._backward_cls", "exact")
 
 
 def wrap_unfused_adam(wrapper: Callable[..., Any]) -> None:

@@ -35,7 +35,7 @@ def exact(*, allow_inexact: bool | Iterable[str] = False) -> Iterator[None]:
     series.warn_once(version)
     allowed, inexact = allowance.parsed(allow_inexact), _InexactOps()
     bridge = routing.Bridge(allowed, inexact.note)
-    block = interception.Block(bridge, bridge, computes=True, job="exact")
+    block = interception.Block(bridge, bridge, computes=True, is_lenient=bool(allowed), job="exact")
     _open.append(inexact)
     try:
         with escapes.guarded(block, allowed, exact), interception.intercepting(block):

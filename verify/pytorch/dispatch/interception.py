@@ -42,6 +42,7 @@ class Block:
     handle: Handler
     in_threads: Handler  # For the ops of threads that are started within the block.
     computes: bool = False  # Otherwise it only watches, and is closed in a forked child.
+    is_lenient: bool = False  # It lets some ops run on stock PyTorch, perhaps on another device.
     is_open: bool = True
     # Called once in each thread that runs ops and that the block does not cover.
     outside: Callable[[], None] | None = None

@@ -11,11 +11,14 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
+from samebits.reference import engines
 from samebits.reference.engines.cells import GATES, GRU, LSTM
+from samebits.reference.native.memory import Array
 from samebits.reference.ops import recurrent
+from samebits.reference.ops.arithmetic import add_formula
 from samebits.reference.ops.recurrent import Ops, Values
 from samebits.verify.pytorch import internals
-from samebits.verify.pytorch.bridge.shortcuts import array_ops, conditions
+from samebits.verify.pytorch.bridge.shortcuts import array_ops, conditions, totals
 from samebits.verify.pytorch.bridge.shortcuts.rebuilding import (
     Gradients,
     Rebuilt,
@@ -57,9 +60,10 @@ def one_step(
     biases = weights[2:] or (None, None)
     with_x, with_h = (biases[0], x, weights[0]), (biases[1], states[0], weights[1])
     carried = states[-1] if cell in (LSTM, GRU) else None
-    reserve_node_number()
     operands = (*with_h, *with_x) if is_x_first else (*with_x, *with_h)
-    outputs: Sequence[Tensor] = _Step.apply((cell, is_x_first), carried, *operands)
+    with internals.without_dispatch():  # Saving a result is an op too.
+        reserve_node_number()
+        outputs: Sequence[Tensor] = _Step.apply((cell, is_x_first), carried, *operands)
     return outputs
 
 
@@ -97,11 +101,21 @@ def _forward_on_arrays(ops: Ops, kind: _Kind, inputs: Values) -> Values:
 
 
 def _backward_on_arrays(ops: Ops, settings: tuple[_Kind, Values], values: Values) -> Values:
-    """`values` has the inputs, the joined intermediates, and the cotangents."""
-    inputs, joined, cotangents = values[:_INPUTS], values[_INPUTS], values[_INPUTS + 1 :]
+    """`values` has the inputs, their totals, the joined intermediates, and the cotangents."""
+    inputs, held = values[:_INPUTS], values[_INPUTS : 2 * _INPUTS]
+    joined, *cotangents = values[2 * _INPUTS :]
     operands = _transposed(inputs, inputs[_WEIGHTS])
     intermediates = ops.chunk(joined, joined.shape[1] // _size(inputs, settings[0]))
-    return _backward(ops, *settings, operands, intermediates, cotangents)
+    gradients = _backward(ops, *settings, operands, intermediates, cotangents)
+    return [_unless_added(*pair) for pair in zip(gradients, held, strict=True)]
+
+
+def _unless_added(gradient: Array | None, total: Array | None) -> Array | None:
+    """The gradient, or None if it went into the total."""
+    if gradient is None or total is None or total.shape != gradient.shape:
+        return gradient
+    engines.current().update(add_formula, total, gradient)
+    return None
 
 
 def _size(inputs: Values, kind: _Kind) -> int:
@@ -151,14 +165,26 @@ def _unpacked(ctx: Any) -> _Saved:
     return _Saved(inputs, tensors[_INPUTS : _INPUTS + 2], tensors[-1])
 
 
+def _gradients_on_arrays(node: Any, saved: _Saved, cotangents: Gradients) -> Gradients:
+    edges, settings = totals.edges_of(node, saved.inputs), (node.kind, node.needs_input_grad[1:])
+    held = [edge and totals.held(edge) for edge in edges]
+    values = [*saved.inputs, *held, saved.intermediates, *cotangents]
+    values[_WEIGHTS] = saved.weights
+    with internals.without_dispatch():
+        gradients = array_ops.call(_backward_on_arrays, settings, values)
+    for edge, gradient in zip(edges, gradients, strict=True):
+        if edge and gradient is not None:
+            totals.note(edge, gradient)
+    return gradients
+
+
 class _Step(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, kind: _Kind, *inputs: Any) -> tuple[Tensor, ...]:
         ctx.kind, ctx.rebuilt = kind, None
         ctx.set_materialize_grads(False)
-        with internals.without_dispatch():
-            *outputs, joined = array_ops.call(_forward_on_arrays, kind, inputs)
-            weights = [weight.detach() for weight in inputs[_WEIGHTS]]
+        *outputs, joined = array_ops.call(_forward_on_arrays, kind, inputs)
+        weights = [weight.detach() for weight in inputs[_WEIGHTS]]
         # PyTorch does not save a bias, so changing one before the backward pass is no error.
         checked, ctx.biases = list(inputs), inputs[_BIASES]
         checked[_BIASES] = None, None
@@ -172,11 +198,10 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
             return (None,) * (1 + _INPUTS)
         saved = _unpacked(ctx)
         if not has_graph and conditions.is_allowed() and _can_use_arrays(given, saved):
-            values = [*saved.inputs, saved.intermediates, *cotangents]
-            values[_WEIGHTS] = saved.weights
-            settings = ctx.kind, ctx.needs_input_grad[1:]
-            with internals.without_dispatch():
-                return None, *array_ops.call(_backward_on_arrays, settings, values)
+            return None, *_gradients_on_arrays(ctx, saved, cotangents)
         rebuilt = ctx.rebuilt or _RebuiltStep(ctx, saved)
         ctx.rebuilt = rebuilt if has_graph else ctx.rebuilt
         return None, *rebuilt.gradients(ctx, saved, cotangents)
+
+
+totals.watch_hooks(_Step)

@@ -20,8 +20,7 @@ Gradients: TypeAlias = Sequence[Tensor | None]
 def reserve_node_number() -> None:
     """Make a throwaway node, so that the number below the next node's is free for `Rebuilt`."""
     if torch.is_grad_enabled():
-        with internals.without_dispatch():
-            torch.empty(0, requires_grad=True).view(0)
+        torch.empty(0, requires_grad=True).view(0)
 
 
 @contextmanager

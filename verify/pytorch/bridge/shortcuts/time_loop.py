@@ -24,8 +24,9 @@ _ADDS = torch.ops.aten.add.Tensor, torch.ops.aten.add_.Tensor
 
 def time_loop(steps: Steps, *inputs: Tensor | None) -> Sequence[Tensor]:
     """All h and the last states, from the gates' inputs, weight, bias and first states."""
-    reserve_node_number()
-    outputs: Sequence[Tensor] = _TimeLoop.apply(steps, *inputs)
+    with internals.without_dispatch():  # Saving a result is an op too.
+        reserve_node_number()
+        outputs: Sequence[Tensor] = _TimeLoop.apply(steps, *inputs)
     return outputs
 
 
@@ -72,16 +73,15 @@ class _TimeLoop(torch.autograd.Function):  # type: ignore[misc]
         x, weight, ctx.bias, *first = inputs
         ctx.steps, ctx.unrolled = steps, None
         ctx.set_materialize_grads(False)
-        with internals.without_dispatch():
-            saved, lasts = arrays.on_torch_threads(_forward, steps, *inputs)
-            # Like PyTorch's own nodes, a view keeps the weight even if its `data` is replaced.
-            # They do not save the bias, so changing that before the backward pass is no error.
-            is_needed = any(ctx.needs_input_grad)
-            copies = [w.clone() if is_needed and w is not None else None for w in inputs[1:3]]
-            kept = weight.detach(), *copies, *map(torch.from_numpy, saved)
-            ctx.save_for_backward(x, weight, None, *first, *kept)
-            outputs = _as_sequence(steps, saved.states[1:]), *[last.copy() for last in lasts]
-            return tuple(map(_tensor, outputs))
+        saved, lasts = arrays.on_torch_threads(_forward, steps, *inputs)
+        # Like PyTorch's own nodes, a view keeps the weight even if its `data` is replaced.
+        # They do not save the bias, so changing that before the backward pass is no error.
+        is_needed = any(ctx.needs_input_grad)
+        copies = [w.clone() if is_needed and w is not None else None for w in inputs[1:3]]
+        kept = weight.detach(), *copies, *map(torch.from_numpy, saved)
+        ctx.save_for_backward(x, weight, None, *first, *kept)
+        outputs = _as_sequence(steps, saved.states[1:]), *[last.copy() for last in lasts]
+        return tuple(map(_tensor, outputs))
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
