@@ -135,6 +135,20 @@ def _transforms(dtype):
             yield f"{driver} of {m} x {n}", solve, [a[:count], np.stack([b] * count)]
 
 
+def _ties(dtype):
+    """Equal entries tie the choice of a pivot, and of the end from which a sweep starts."""
+    for n in (2, 3, 6):
+        bidiagonal = (2 * np.eye(n) + np.eye(n, k=1)).astype(dtype)
+        signs = np.where(np.tri(n, k=-1), -1, 1).astype(dtype)
+        a = np.stack([bidiagonal, bidiagonal + bidiagonal.T, signs])
+        for name in ("eigh", "svd", "lu", "qr"):
+            yield f"{name} of {n} x {n} with ties", partial(_factors, name), [a]
+
+
+def _factors(name, a):
+    return torch.cat([part.detach().flatten() for part in getattr(torch.linalg, name)(a)])
+
+
 def _images(dtype):
     image, volume = _normal(1, 2, 5, 7, dtype=dtype), _normal(1, 2, 3, 1, 4, dtype=dtype)
     image[0, 0, 0, 0], volume[0, 0, 0, 0, 0] = -1, -1
@@ -208,7 +222,7 @@ def _resized_bytes(size, mode):
 
 def _cases():
     for dtype in (np.float32, np.float64):
-        for family in (_pointwise, _transforms, _images, _reductions, _draws):
+        for family in (_pointwise, _transforms, _ties, _images, _reductions, _draws):
             for label, function, arrays in family(dtype):
                 yield f"{label}, {dtype.__name__}", partial(_in_torch, function, *arrays)
     for mode in ("bilinear", "bicubic"):

@@ -24,8 +24,9 @@ from samebits.verify.specs.bounds import each, nearest
 
 # Every radix by itself, prime powers, products, and primes on each side of the largest radix.
 _LENGTHS = (*range(1, 14), 16, 17, 19, 23, 27, 29, 31, 32, 37, 49, 62, 74, 97, 121, 125, 210, 400)
-_SHAPES = (*[(n,) for n in _LENGTHS], (2048,), (3, 4), (6, 5), (37, 2), (1, 7), (2, 3, 10))
-_LONG_SHAPES = (*[(n,) for n in (961, 1009, 1369, 2310, 4096, 6561, 44100, 1 << 16)], (41, 86))
+_GROUPING = (2048, 2310)  # The most elements that are transformed together, and a longer row.
+_SHAPES = (*[(n,) for n in _LENGTHS + _GROUPING], (3, 4), (6, 5), (37, 2), (1, 7), (2, 3, 10))
+_LONG_SHAPES = (*[(n,) for n in (961, 1009, 1369, 4096, 6561, 44100, 1 << 16)], (41, 86))
 _FRACTION_BITS = 100  # Of the oracle's numbers, below an input's largest.
 
 Signal = Callable[[np.random.Generator, int, DType], Array]
