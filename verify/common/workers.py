@@ -23,7 +23,8 @@ from typing import Any, TextIO, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-_LOG_TAIL = 4000  # The bytes of a dead worker's output that are reported.
+# The bytes of a dead worker's output that are reported. A long list of modules follows its stack.
+_LOG_TAIL = 16_000
 _SECONDS_TO_ABORT = 5
 # PyTorch's and OpenBLAS's idle threads would spin on the cores that the other workers need.
 NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
@@ -81,6 +82,7 @@ class Worker:
         """As `call`, but raise WorkerTimeout if there is no reply in time."""
         process, is_late = self._process or self._start(), threading.Event()
         timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), _abort, [process, is_late])
+        timer.daemon = True
         timer.start()
         details = ""
         try:
@@ -146,12 +148,12 @@ def _abort(process: "subprocess.Popen[str]", is_aborted: threading.Event) -> Non
 
     is_aborted.set()
     descendants = []
-    with suppress(psutil.NoSuchProcess, ProcessLookupError, subprocess.TimeoutExpired):
+    with suppress(psutil.Error, ProcessLookupError, subprocess.TimeoutExpired):
         descendants = psutil.Process(process.pid).children(recursive=True)
         os.kill(process.pid, signal.SIGABRT)  # faulthandler prints the stack, even in a kernel.
         process.wait(_SECONDS_TO_ABORT)
     for descendant in descendants:
-        with suppress(psutil.NoSuchProcess):
+        with suppress(psutil.Error):
             descendant.kill()
     process.kill()
     process.wait()
