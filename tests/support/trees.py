@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 ROOT = Path(__file__).parent.parent.parent
 # A job in the background inherits an ignored SIGINT, which a user's terminal would not give it.
 HEED_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
@@ -65,3 +67,10 @@ def verdicts(done):
     lines = (line.partition(" ") for line in done.stdout.splitlines())
     pairs = (rest.split(": ", 1) for kind, _, rest in lines if kind in ("GATE", "GOLDEN"))
     return {name: text.partition(" (")[0] for name, text in pairs}
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -6,11 +6,10 @@ import os
 import shutil
 import sys
 import textwrap
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from trees import ROOT, python, run
+from trees import ROOT, is_running, python, run
 
 
 @pytest.fixture
@@ -135,11 +134,6 @@ _BORROWED = [
 ]
 
 
-def is_running(process):
-    status = Path(f"/proc/{process}/stat")
-    return status.exists() and status.read_text().rpartition(") ")[2][0] != "Z"
-
-
 @pytest.fixture
 def checkout(tmp_path):
     folder = tmp_path / "checkout"
@@ -171,7 +165,7 @@ def mutate(checkout, tmp_path):
     assert not list(scratch.iterdir())
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it looks for processes in /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="it has been tried only on Linux")
 def test_a_run_tells_every_outcome_apart_and_resumes(checkout, mutate, tmp_path):
     mark, path = tmp_path / "mark", tmp_path / "results.json"
     before = {file: file.read_bytes() for file in checkout.rglob("*") if file.is_file()}
@@ -195,7 +189,7 @@ def test_a_run_tells_every_outcome_apart_and_resumes(checkout, mutate, tmp_path)
     }
     assert "With the goldens: 5 of 6 caught (2 by a crash), 0 timed out, 1 missed" in done.stdout
     assert "Without them: 4 of 6 caught (2 by a crash), 0 timed out, 2 missed" in done.stdout
-    assert not is_running(mark.read_text())
+    assert not is_running(int(mark.read_text()))
     assert {file: file.read_bytes() for file in checkout.rglob("*") if file.is_file()} == before
 
     kept = path.read_bytes()

@@ -4,10 +4,9 @@ import json
 import math
 from types import SimpleNamespace
 
-import psutil
 import pytest
 from projects import ONLY_OURS, PYTEST
-from trees import ROOT, run, verdicts
+from trees import ROOT, is_running, run, verdicts
 
 from samebits.verify.common.result import not_run
 from samebits.verify.gates import runner
@@ -38,7 +37,7 @@ def test_the_command_fails_an_endless_gate_and_runs_the_next(hanging):
     assert gate["summary"] == "timeout: no verdict in 15 s"
     assert " in pieces\n" in gate["problems"][0]
     child = int(gate["problems"][0].partition("child ")[2].split()[0])
-    assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
+    assert not is_running(child)
 
 
 def test_pytest_has_the_limit_too(tmp_path):

@@ -47,9 +47,10 @@ def weight_as_the_first_state(cell):
 def weights_from_one_node(cell):
     """They are two outputs of that node, so its number alone does not tell their totals apart."""
     both = torch.stack([cell.weight_ih, cell.weight_hh]).unbind()
-    function, h = torch.gru_cell if len(both[0]) > SIZE else torch.rnn_tanh_cell, torch.ones(2, 4)
+    step = torch._VF.gru_cell if isinstance(cell, nn.GRUCell) else torch._VF.rnn_tanh_cell
+    h = torch.ones(2, SIZE)
     for x in torch.randn(STEPS, 2, SIZE):
-        h = getattr(torch._VF, function.__name__)(x, h, *both, None, None)
+        h = step(x, h, *both, None, None)
     h.sum().backward()
 
 

@@ -22,8 +22,8 @@ from samebits.verify.pytorch.bridge.shortcuts import array_ops, conditions, tota
 from samebits.verify.pytorch.bridge.shortcuts.rebuilding import (
     Gradients,
     Rebuilt,
+    as_one_node,
     rebuilding,
-    reserve_node_number,
 )
 from samebits.verify.pytorch.bridge.shortcuts.tensor_ops import ON_TENSORS
 
@@ -61,10 +61,7 @@ def one_step(
     with_x, with_h = (biases[0], x, weights[0]), (biases[1], states[0], weights[1])
     carried = states[-1] if cell in (LSTM, GRU) else None
     operands = (*with_h, *with_x) if is_x_first else (*with_x, *with_h)
-    with internals.without_dispatch():  # Saving a result is an op too.
-        reserve_node_number()
-        outputs: Sequence[Tensor] = _Step.apply((cell, is_x_first), carried, *operands)
-    return outputs
+    return as_one_node(_Step, (cell, is_x_first), carried, *operands)
 
 
 def _transposed(inputs: Values, weights: Values) -> list[Any]:

@@ -17,10 +17,12 @@ from samebits.verify.pytorch.dispatch import interception
 Gradients: TypeAlias = Sequence[Tensor | None]
 
 
-def reserve_node_number() -> None:
-    """Make a throwaway node, so that the number below the next node's is free for `Rebuilt`."""
-    if torch.is_grad_enabled():
-        torch.empty(0, requires_grad=True).view(0)
+def as_one_node(function: type[torch.autograd.Function], *inputs: object) -> Sequence[Tensor]:
+    """Apply a shortcut's function, with dispatch off, since even saving a result is an op."""
+    with internals.without_dispatch():
+        if torch.is_grad_enabled():  # A throwaway node keeps the number below free for `Rebuilt`.
+            torch.empty(0, requires_grad=True).view(0)
+        return function.apply(*inputs)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from samebits.reference.native.memory import Array
 from samebits.verify.pytorch import internals
 from samebits.verify.pytorch.bridge import arrays
 from samebits.verify.pytorch.bridge.shortcuts import conditions
-from samebits.verify.pytorch.bridge.shortcuts.rebuilding import Gradients, reserve_node_number
+from samebits.verify.pytorch.bridge.shortcuts.rebuilding import Gradients, as_one_node
 from samebits.verify.pytorch.bridge.shortcuts.unrolled import Steps, Sum, Unrolled, unbatched
 from samebits.verify.pytorch.dispatch.schemas import Args, Keywords, Overload
 
@@ -24,10 +24,7 @@ _ADDS = torch.ops.aten.add.Tensor, torch.ops.aten.add_.Tensor
 
 def time_loop(steps: Steps, *inputs: Tensor | None) -> Sequence[Tensor]:
     """All h and the last states, from the gates' inputs, weight, bias and first states."""
-    with internals.without_dispatch():  # Saving a result is an op too.
-        reserve_node_number()
-        outputs: Sequence[Tensor] = _TimeLoop.apply(steps, *inputs)
-    return outputs
+    return as_one_node(_TimeLoop, steps, *inputs)
 
 
 def _engine() -> FastEngine:

@@ -1,9 +1,9 @@
 """Finds autograd's running totals for a node's inputs, so that the node can add to them itself.
 
-In a loop over a cell, autograd would add each step's term for each weight as an op of its own, and
-those ops take longer than the steps. It keeps the first gradient that it gets for an input as the
-total, until it has another to add. So while it holds that tensor, a later node may add its term
-there and return None. The terms and their order stay the same.
+In a loop over a cell, autograd would add each step's term for each weight as an op of its own,
+which takes about a third of a small cell's time. It keeps the first gradient that it gets for an
+input as the total, until it has another to add. So while it holds that tensor, a later node may add
+its term there and return None. The terms and their order stay the same.
 """
 
 import weakref
