@@ -1,6 +1,8 @@
 """When exact()'s shortcuts are taken, and that the faults which they invite would be seen."""
 
 import copy
+import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -18,8 +20,14 @@ from samebits.reference import engine
 from samebits.reference.engines.fast import recurrent
 from samebits.verify import digest, exact, record
 from samebits.verify.gates.exact import shortcut_cases, shortcuts
-from samebits.verify.pytorch.bridge import dry_run, repeats
-from samebits.verify.pytorch.bridge.shortcuts import adam, conditions, one_step, rebuilding
+from samebits.verify.pytorch.bridge import dry_run, openmp, repeats
+from samebits.verify.pytorch.bridge.shortcuts import (
+    adam,
+    conditions,
+    one_step,
+    projection,
+    rebuilding,
+)
 from samebits.verify.pytorch.launching import precompiling
 
 
@@ -120,6 +128,19 @@ def test_a_wide_layer_on_two_threads_has_the_bits_of_its_ops(monkeypatch):
         assert trained(layer, x) == whole
 
 
+@pytest.mark.skipif(openmp._set_threads is None, reason="this PyTorch has no OpenMP")
+@pytest.mark.parametrize("owner, name", [(torch, "clone"), (torch, "stack"), (projection, "_rows")])
+def test_a_layers_copies_leave_openmps_threads_asleep(monkeypatch, request, owner, name):
+    threads, sound = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda x: threads.append(torch.get_num_threads()) or sound(x))
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    layer, x = layer_and_input(batch_first=True)
+    with exact():
+        layer(x)
+    assert set(threads) == {1} and torch.get_num_threads() == 2
+
+
 def differs_somewhere(use):
     programs = (p for name, p in shortcut_cases.programs(Random(0), 40) if use in name)
     return any(shortcuts._outcome(p, True)[0] != shortcuts._outcome(p, False)[0] for p in programs)
@@ -135,6 +156,49 @@ def test_the_gate_sees_a_cell_that_takes_its_products_in_the_other_order(monkeyp
     sound = one_step.one_step
     monkeypatch.setattr(one_step, "one_step", lambda *call, **_: sound(*call[:4], False))
     assert differs_somewhere("GRU, stepwise, once")
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_the_gate_sees_a_projection_that_adds_its_bias_in_one_way_only(monkeypatch, is_fused):
+    sound = projection._Projection.apply
+    monkeypatch.setattr(
+        projection._Projection, "apply", lambda shape, _, *rest: sound(shape, is_fused, *rest)
+    )
+    assert differs_somewhere("recurrent, second_order")
+
+
+def test_the_gate_sees_a_projection_that_gives_a_gradient_another_layout(monkeypatch):
+    monkeypatch.setattr(projection, "_is_supported", lambda x, w: x.dim() == 3 and w.requires_grad)
+    assert differs_somewhere("recurrent, second_order")
+
+
+def outcome_after_overwriting(name, is_batch_first, needs_gradient, is_frozen):
+    layer, x = layer_and_input(batch_first=is_batch_first)
+    layer.weight_ih_l0.requires_grad_(not is_frozen)
+    loss = layer(x.requires_grad_(needs_gradient))[0].sum()
+    (x if name == "x" else getattr(layer, name)).detach().mul_(2)
+    try:
+        loss.backward()
+    except RuntimeError as error:
+        return str(error).partition(":")[0]
+    return digest([x.grad, *(p.grad for p in layer.parameters())])
+
+
+@pytest.mark.parametrize("name", ["x", "weight_ih_l0", "bias_ih_l0"])
+def test_a_projection_lets_the_same_tensors_be_overwritten_as_pytorch_does(monkeypatch, name):
+    cases = list(itertools.product([False, True], repeat=3))
+    with exact():
+        ours = [outcome_after_overwriting(name, *case) for case in cases]
+        monkeypatch.setattr(conditions, "IS_TRIED", False)
+        assert ours == [outcome_after_overwriting(name, *case) for case in cases]
+
+
+def test_a_projection_is_one_node_unless_pytorch_is_told_to_flatten_it(monkeypatch):
+    x, weight = torch.ones(4, 2, 3), torch.ones(5, 3, requires_grad=True)
+    with exact():
+        assert "Projection" in projection.projected(x, weight, None).grad_fn.name()
+        monkeypatch.setenv("TORCH_LINEAR_FLATTEN_3D", "1")
+        assert "Projection" not in projection.projected(x, weight, None).grad_fn.name()
 
 
 def test_the_gate_sees_a_step_of_adam_with_another_correction(monkeypatch):

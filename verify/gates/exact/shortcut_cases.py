@@ -114,6 +114,12 @@ def _packed(lengths: list[int], layer: Any, arguments: tuple[Any, ...]) -> tuple
     return rnn.pack_padded_sequence(x, lengths, layer.batch_first, enforce_sorted=False), first
 
 
+def _other_layouts(x: Tensor) -> list[Tensor]:
+    """The same sequences with the features first, as a convolution leaves them, and with gaps."""
+    features_first = x.permute(2, 0, 1).contiguous().permute(1, 2, 0)
+    return [features_first, x.mT.contiguous().mT, torch.cat([x, x], 2)[..., : x.shape[2]]]
+
+
 def _recurrent(kind: str, use: Callable[..., list[Any]], seed: int) -> object:
     source = Random(seed)
     steps, batch = source.choice([1, 2, 5, 9]), source.choice([1, 2, 7, 13])
@@ -127,6 +133,7 @@ def _recurrent(kind: str, use: Callable[..., list[Any]], seed: int) -> object:
     layer = _LAYERS[kind](inputs, size, layers, dropout=dropout, **flags)
     source.choice([nn.Parameter(torch.ones(1)), *layer.parameters()]).requires_grad_(False)
     x = values(source, *((batch, steps) if flags["batch_first"] else (steps, batch)), inputs)
+    x = source.choice([x, x, x, *_other_layouts(x)])
     shape = layers * (2 if flags["bidirectional"] else 1), batch, size
     states = [values(source, *shape).requires_grad_(source.random() < 0.7) for _ in range(2)]
     first = source.choice([None, tuple(states) if kind == "LSTM" else states[0]])

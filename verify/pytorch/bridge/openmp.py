@@ -32,3 +32,8 @@ def on_one_thread(function: Callable[..., Any], *arguments: object) -> Any:
         return function(*arguments)
     finally:
         _set_threads(before)
+
+
+def without_competing(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a stock op that a shortcut makes with dispatch off, as the bridge would call it."""
+    return on_one_thread(function, *args) if would_compete(args) else function(*args)

@@ -1,7 +1,8 @@
 """`nn.LSTM`, `nn.GRU`, `nn.RNN` and their cells, with each time loop or step as one autograd node.
 
-All else is the ops of PyTorch's own RNN.cpp, in its order, since autograd adds up gradients in the
-reverse order of the ops. An LSTM with projections is left to PyTorch.
+So is the product before a time loop. All else is the ops of PyTorch's own RNN.cpp, in its order,
+since autograd adds up gradients in the reverse order of the ops. An LSTM with `proj_size` is left
+to PyTorch.
 """
 
 import functools
@@ -14,7 +15,9 @@ from torch import Tensor
 from samebits.reference.engines import cells
 from samebits.reference.engines.fast import recurrent
 from samebits.verify.pytorch import internals
+from samebits.verify.pytorch.bridge import openmp
 from samebits.verify.pytorch.bridge.shortcuts import conditions, one_step
+from samebits.verify.pytorch.bridge.shortcuts.projection import projected
 from samebits.verify.pytorch.bridge.shortcuts.time_loop import time_loop
 from samebits.verify.pytorch.bridge.shortcuts.unrolled import Steps
 from samebits.verify.pytorch.dispatch.switches import SharedContext
@@ -73,6 +76,10 @@ def _state_count(cell: int) -> int:
 def _weight_shapes(cell: int, inputs: int, size: int) -> list[tuple[int, ...]]:
     width = cells.GATES[cell] * size
     return [(width, inputs), (width, size), (width,), (width,)]
+
+
+def _stacked(states: Sequence[Tensor]) -> Tensor:
+    return openmp.without_competing(torch.stack, states)
 
 
 _LAYER_OPS = {name: functools.partial(_layer_op, name) for name in _CELLS}
@@ -143,7 +150,7 @@ class _Call:
             if self._dropout and layer < self._layers - 1:
                 x = torch.dropout(x, self._dropout, True)
         with internals.without_dispatch():
-            states = [torch.stack(parts) for parts in zip(*lasts, strict=True)]
+            states = [_stacked(parts) for parts in zip(*lasts, strict=True)]
             return x.transpose(0, 1) if self._is_batch_first else x, *states
 
     def _one_direction(
@@ -154,8 +161,8 @@ class _Call:
         if is_one_step and one_step.is_supported(x, first, own):
             with internals.without_dispatch():
                 last = one_step.one_step(self._cell, x.squeeze(0), first, own, is_x_first=True)
-                return torch.stack(last[:1]), *last
+                return _stacked(last[:1]), *last
         input_bias, bias = own[2:] or (None, None)
-        gates = torch.nn.functional.linear(x, own[0], input_bias)
+        gates = projected(x, own[0], input_bias)
         steps = Steps(self._cell, self._batches, self._is_packed, -1 if is_reversed else 1)
         return time_loop(steps, gates, own[1], bias, *first)

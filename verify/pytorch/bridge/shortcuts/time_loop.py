@@ -13,7 +13,7 @@ from samebits.reference.engines.fast import recurrent
 from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.native.memory import Array
 from samebits.verify.pytorch import internals
-from samebits.verify.pytorch.bridge import arrays
+from samebits.verify.pytorch.bridge import arrays, openmp
 from samebits.verify.pytorch.bridge.shortcuts import conditions
 from samebits.verify.pytorch.bridge.shortcuts.rebuilding import Gradients, as_one_node
 from samebits.verify.pytorch.bridge.shortcuts.unrolled import Steps, Sum, Unrolled, unbatched
@@ -73,8 +73,8 @@ class _TimeLoop(torch.autograd.Function):  # type: ignore[misc]
         saved, lasts = arrays.on_torch_threads(_forward, steps, *inputs)
         # Like PyTorch's own nodes, a view keeps the weight even if its `data` is replaced.
         # They do not save the bias, so changing that before the backward pass is no error.
-        is_needed = any(ctx.needs_input_grad)
-        copies = [w.clone() if is_needed and w is not None else None for w in inputs[1:3]]
+        is_needed, clone = any(ctx.needs_input_grad), partial(openmp.without_competing, torch.clone)
+        copies = [clone(w) if is_needed and w is not None else None for w in inputs[1:3]]
         kept = weight.detach(), *copies, *map(torch.from_numpy, saved)
         ctx.save_for_backward(x, weight, None, *first, *kept)
         outputs = _as_sequence(steps, saved.states[1:]), *[last.copy() for last in lasts]
