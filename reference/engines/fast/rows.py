@@ -1,6 +1,7 @@
 """Helpers for kernels that work a row at a time: the sum of a row, and the launch over rows.
 
 A row is summed in aligned blocks, which are subtrees of the pairwise sum, so the stack is enough.
+The sums are inlined: as calls, they slow a layer norm by up to 15%.
 """
 
 from collections.abc import Callable
@@ -9,7 +10,7 @@ import numpy as np
 
 from samebits.reference.engines.fast.engine import FastEngine
 from samebits.reference.engines.fast.reductions import sum_block
-from samebits.reference.native.compiler import inline, routine
+from samebits.reference.native.compiler import inline
 from samebits.reference.native.instructions import canonical, stack
 from samebits.reference.native.kernel import Kernel
 from samebits.reference.native.memory import Array, Floats
@@ -23,7 +24,7 @@ new_block = stack(Floats, BLOCK)
 new_levels = stack(Floats, 64)
 
 
-@routine
+@inline
 def add_block(levels: Floats, first: int, terms: Floats, count: int) -> None:
     """Add the block at `first`. `levels` has a partial sum for each set bit of the block count."""
     total, level = sum_block(terms, count), 0
@@ -61,7 +62,7 @@ def summed(term: Callable[..., np.float32]) -> Callable[..., np.float32]:
         return total_of(levels, n)
 
     total.__qualname__ = f"total_of_{term.__name__}"  # Closures need symbols of their own.
-    return routine(total)
+    return inline(total)
 
 
 @summed
