@@ -50,7 +50,7 @@ def summed(term: Callable[..., np.float32]) -> Callable[..., np.float32]:
 
     def total(n: int, *arguments: object) -> np.float32:
         levels, terms = new_levels(), new_block()
-        if n <= BLOCK:  # Without the calls below, a short row's norm takes a tenth less time.
+        if n <= BLOCK:  # Skipping the levels saves a tenth of the time of a short row's norm.
             for i in range(n):
                 terms[i] = each(i, *arguments)
             return canonical(sum_block(terms, n))
